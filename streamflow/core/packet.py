@@ -1,0 +1,37 @@
+"""What travels along an edge: a packet, whose value may be a gap."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Final, Generic, TypeVar, final
+
+T_co = TypeVar("T_co", covariant=True)
+
+EPSILON: Final = 1e-9
+"""Times that differ by no more than this are equal."""
+
+
+@dataclass(slots=True)
+class Packet(Generic[T_co]):
+    """A value and its stamps. Readers share one packet, so none may change it.
+
+    `seq` counts the source's items from 0. `time` is in seconds: from the start of the run when it is
+    live, else from the start of the file. `wall` is the same moment in UTC, or None in a batch run.
+    """
+
+    value: T_co
+    seq: int
+    time: float
+    wall: datetime | None = None
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """Stands where an item has no value, so that no join waits for one."""
+
+    reason: str
+    error: BaseException | None = None
+
+
+SKIP: Final = Gap("skipped")
+"""Return this from a stage to emit a gap for the current item."""

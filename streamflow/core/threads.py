@@ -1,0 +1,86 @@
+"""The hand-off of work from the event loop to a thread.
+
+Every such hand-off goes through `hand_off`, so that virtual time can stand still until the work is done.
+"""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+Deliver = Callable[..., object]
+"""`deliver(callback, *args)` runs the callback on the loop. Raises RuntimeError if the loop has closed."""
+
+
+def hand_off(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> Deliver:
+    """Announce, from the loop, one piece of work for `thread`.
+
+    Call the result exactly once, from any thread, when that work is over or is known never to start.
+    """
+    observe: Callable[[threading.Thread], Deliver] | None = getattr(loop, "observe_hand_off", None)
+    return loop.call_soon_threadsafe if observe is None else observe(thread)
+
+
+class Worker:
+    """A daemon thread that runs calls in order, in the context of its maker. A hung one never blocks exit."""
+
+    def __init__(self, name: str) -> None:
+        self._calls: SimpleQueue[tuple[Any, ...] | None] = SimpleQueue()
+        self._loop = asyncio.get_running_loop()
+        self._last: asyncio.Future[Any] | None = None
+        self._thread = threading.Thread(
+            target=contextvars.copy_context().run, args=(self._serve,), name=f"streamflow {name}", daemon=True
+        )
+        self._thread.start()
+
+    def call(self, function: Callable[[*Args], T], *args: *Args) -> asyncio.Future[T]:
+        """Queue a call. If the future is cancelled, the call still runs and its outcome is discarded."""
+        future = self._last = self._loop.create_future()
+        self._calls.put((function, args, future, hand_off(self._loop, self._thread)))
+        return future
+
+    def close(self) -> None:
+        """End the thread after the queued calls. If there are none, it is gone when this returns."""
+        self._calls.put(None)
+        last, self._last = self._last, None
+        if last is None or (last.done() and not last.cancelled()):
+            self._thread.join()
+
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            _run(*call)
+            del call  # Do not keep a frame alive while idle.
+
+
+def _run(function: Callable[..., T], args: tuple[Any, ...], future: asyncio.Future[T], deliver: Deliver) -> None:
+    outcome: tuple[Callable[[Any], None], object]
+    try:
+        outcome = future.set_result, function(*args)
+    except StopIteration as error:  # A future refuses to carry it.
+        wrapped = RuntimeError("the call raised StopIteration")
+        wrapped.__cause__ = error
+        outcome = future.set_exception, wrapped
+    except BaseException as error:
+        outcome = future.set_exception, error
+    with suppress(RuntimeError):
+        deliver(_settle, future, *outcome)
+
+
+def _settle(future: asyncio.Future[Any], setter: Callable[[Any], None], outcome: object) -> None:
+    if not future.done():
+        setter(outcome)
+
+
+async def in_thread(function: Callable[[*Args], T], *args: *Args) -> T:
+    """Run one blocking call on a thread of its own. If cancelled, the call is abandoned."""
+    worker = Worker(getattr(function, "__name__", "call"))
+    try:
+        return await worker.call(function, *args)
+    finally:
+        worker.close()
