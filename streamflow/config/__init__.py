@@ -1,0 +1,1 @@
+"""From a YAML app to a graph."""

@@ -1,0 +1,1 @@
+"""Buffered delivery of messages to brokers and webhooks."""

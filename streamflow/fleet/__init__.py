@@ -1,0 +1,1 @@
+"""Copies of an app, on this machine or on a Ray cluster."""

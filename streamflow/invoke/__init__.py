@@ -1,0 +1,1 @@
+"""Models, their workers and their backends. Knows nothing of graphs."""

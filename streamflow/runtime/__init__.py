@@ -1,0 +1,1 @@
+"""Runs a plan. Knows nothing of pictures or models."""

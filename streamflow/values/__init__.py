@@ -1,0 +1,1 @@
+"""The values that built-in stages exchange."""

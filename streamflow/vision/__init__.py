@@ -1,0 +1,1 @@
+"""Optical flow, tracking, zones and drawing: arithmetic on pictures, with no event loop."""
