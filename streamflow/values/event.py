@@ -1,0 +1,43 @@
+"""Things that happen at a moment: someone enters a zone, crosses a line, or a camera goes silent."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamflow.values.plain import plain
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One happening. Readers share it, so none may change `data`.
+
+    `kind` says what happened ("enter", "cross"), `name` where (the zone, line or trigger), and `time` when,
+    on the packets' clock. `data` holds the particulars, such as the object's id and label.
+    """
+
+    kind: str
+    name: str
+    time: float
+    data: Mapping[str, Any] = field(default_factory=dict)
+
+    def to_plain(self) -> dict[str, Any]:
+        return {"kind": self.kind, "name": self.name, "time": plain(self.time), "data": plain(self.data)}
+
+
+class Events(tuple[Event, ...]):
+    """The events of one item, in order. Where there are none, stages emit a gap instead."""
+
+    __slots__ = ()
+
+
+def events_in(value: object) -> Events:
+    """The events in an `Event`, in `Events`, or in the tuple of them that `unseen()` gives."""
+    return Events(_walk(value))
+
+
+def _walk(value: object) -> Iterator[Event]:
+    if isinstance(value, Event):
+        yield value
+    elif isinstance(value, (tuple, list)):
+        for part in value:
+            yield from _walk(part)
