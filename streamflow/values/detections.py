@@ -1,0 +1,75 @@
+"""Boxes found in a frame, as columns."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from streamflow.values.columns import Columns, Rows, column, rounded, row_index, text_column
+
+
+class Detection(NamedTuple):
+    """One row of `Detections`."""
+
+    label: str
+    score: float
+    box: tuple[float, float, float, float]
+    id: int | None
+
+
+class Detections(Columns):
+    """Objects in a frame. It has a length, and masks index it: `found[found.labels == "person"]`.
+
+    `boxes` are x1, y1, x2, y2 in the frame's pixels. `scores` default to 1 and `labels` to "".
+    `ids` is None until the objects are tracked. `points`, where a detector gives landmarks, is
+    N × K × (x, y, score). All are read-only.
+    """
+
+    __slots__ = ("boxes", "scores", "labels", "ids", "points")  # noqa: RUF023
+
+    def __init__(
+        self,
+        boxes: ArrayLike,
+        scores: ArrayLike | None = None,
+        labels: Iterable[object] | None = None,
+        ids: ArrayLike | None = None,
+        points: ArrayLike | None = None,
+    ) -> None:
+        self.boxes: NDArray[np.float32] = column("boxes", boxes, np.float32, (None, 4))
+        count = len(self.boxes)
+        self.scores: NDArray[np.float32] = column(
+            "scores", np.ones(count) if scores is None else scores, np.float32, (count,)
+        )
+        self.labels = text_column("labels", [""] * count if labels is None else labels, count)
+        self.ids: NDArray[np.int64] | None = None if ids is None else column("ids", ids, np.int64, (count,))
+        self.points: NDArray[np.float32] | None = (
+            None if points is None else column("points", points, np.float32, (count, None, 3))
+        )
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, rows: Rows) -> "Detections":
+        index = row_index(rows)
+        return Detections(
+            self.boxes[index],
+            self.scores[index],
+            self.labels[index],
+            None if self.ids is None else self.ids[index],
+            None if self.points is None else self.points[index],
+        )
+
+    def __iter__(self) -> Iterator[Detection]:
+        ids = [None] * len(self) if self.ids is None else self.ids.tolist()
+        return map(Detection, self.labels, rounded(self.scores, 4), map(tuple, rounded(self.boxes, 2)), ids)
+
+    def __repr__(self) -> str:
+        return f"Detections({list(self)})"
+
+    def to_plain(self) -> list[dict[str, Any]]:
+        rows = [row._asdict() | {"box": list(row.box)} for row in self]
+        if self.points is not None:
+            for row, points in zip(rows, rounded(self.points, 2), strict=True):
+                row["points"] = points
+        return rows
