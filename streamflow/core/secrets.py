@@ -4,7 +4,9 @@ import re
 
 # Cameras' passwords often hold an unescaped @, / or #, so all up to the address's last @ is hidden.
 _USERINFO = re.compile(r"(://[^\s:/]*:)\S*@")
-_QUERY = re.compile(r"(?i)([?&;_/](?:pass(?:word|wd)?|pwd|(?:access_)?token|secret|(?:api_?)?key|auth)=)[^\s&;'\"]+")
+_QUERY = re.compile(
+    r"(?i)([?&;_/](?:pass(?:word|wd)?|pwd|(?:access_)?token|secret|(?:api_?)?key|auth)=)[^\s&;'\"]+"
+)
 
 
 def redact(text: str) -> str:

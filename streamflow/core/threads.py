@@ -58,7 +58,9 @@ class Worker:
             del call  # Do not keep a frame alive while idle.
 
 
-def _run(function: Callable[..., T], args: tuple[Any, ...], future: asyncio.Future[T], deliver: Deliver) -> None:
+def _run(
+    function: Callable[..., T], args: tuple[Any, ...], future: asyncio.Future[T], deliver: Deliver
+) -> None:
     outcome: tuple[Callable[[Any], None], object]
     try:
         outcome = future.set_result, function(*args)

@@ -1,0 +1,135 @@
+"""The graph as data: nodes, the streams that they give, and the edges that read those."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
+
+from streamflow.core.errors import GraphError
+from streamflow.graph.ports import Port
+
+if TYPE_CHECKING:
+    from streamflow.graph.stage import Stage
+
+T_co = TypeVar("T_co", covariant=True)
+
+EdgeKind = Literal["plain", "latest", "unseen"]
+OnError = Literal["raise", "skip"]
+
+MAX_LAG = 0.25
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """One call of a stage, or of `desync`, `sync` or `merge`. Nothing changes it once it is made."""
+
+    kind: Literal["source", "stage", "desync", "sync", "merge"]
+    inputs: tuple[Edge, ...]
+    types: tuple[Any, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    stage: Stage[Any] | None = None
+    name: str | None = None
+    on_error: OnError = "raise"
+    live: bool = False
+    max_lag: float = MAX_LAG
+    serial: int = field(default_factory=count().__next__)
+    """Rises with each node made, so it sorts any set of nodes with inputs first."""
+    branch: Node = field(init=False)
+    """The node that starts the branch in which this one's outputs travel."""
+    origin: Node = field(init=False)
+    """The node that gave its outputs their `seq`."""
+
+    def __post_init__(self) -> None:
+        renumbers = self.stage.restamps or self.kind == "source" if self.stage else self.kind != "desync"
+        self.origin = self if renumbers else self.plain[0].stream.node.origin
+        self.branch = self if renumbers or self.kind == "desync" else self.plain[0].stream.node.branch
+
+    @property
+    def use(self) -> str:
+        """What it is a call of."""
+        return self.stage.name if self.stage else self.kind
+
+    @property
+    def label(self) -> str:
+        """What a message calls it before a plan has given it a name."""
+        if self.kind == "desync" and not self.name:
+            return f"{self.inputs[0].stream.node.label}.desync()"
+        return self.name or self.use
+
+    @property
+    def plain(self) -> tuple[Edge, ...]:
+        return tuple(edge for edge in self.inputs if edge.kind == "plain")
+
+    @property
+    def outputs(self) -> tuple[Stream[Any], ...]:
+        return tuple(Stream(self, index) for index in range(len(self.types)))
+
+    def __repr__(self) -> str:
+        return f"<{self.label}>"  # Never the options: they may hold a password.
+
+
+@dataclass(frozen=True)
+class Stream(Generic[T_co]):
+    """The output of a stage. It is inert: pass it to other stages, then to `run`, `collect` or `start`."""
+
+    node: Node
+    index: int = 0
+
+    @property
+    def type(self) -> Any:
+        return self.node.types[self.index]
+
+    def desync(self, fps: float | None = None, in_flight: int = 1) -> Stream[T_co]:
+        """Start a branch that runs at its own pace: whenever it is free, it takes the newest item.
+
+        `fps` limits it to one item for each 1/`fps` of stream time. `in_flight` is how many it works on at once.
+        """
+        from streamflow.graph.joins import desync
+
+        return cast("Stream[T_co]", desync(self, fps=fps, in_flight=in_flight)[0])
+
+    def latest(self, max_age: float | None = None) -> Tap[T_co | None]:
+        """Read, from any branch, the newest value that is not later than the reader's item.
+
+        The reader gets None if there is none yet, or if it is more than `max_age` seconds older.
+        """
+        if max_age is not None:
+            check_number("latest", "max_age", max_age, zero=True)
+        return Tap(self, "latest", max_age)
+
+    def unseen(self) -> Tap[tuple[T_co, ...]]:
+        """Read, from any branch, a tuple of all the values since the reader's last item."""
+        return Tap(self, "unseen")
+
+
+@dataclass(frozen=True)
+class Tap(Generic[T_co]):
+    """`stream.latest()` or `stream.unseen()`: an input that does not set its reader's pace."""
+
+    stream: Stream[Any]
+    kind: EdgeKind
+    max_age: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Edge:
+    """A stream connected to a port."""
+
+    stream: Stream[Any]
+    port: Port
+    kind: EdgeKind = "plain"
+    max_age: float | None = None
+
+
+def check_number(owner: str, option: str, value: object, *, zero: bool = False) -> None:
+    """Refuse anything but a number above zero, or from zero."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not (float(value) > 0 or (zero and value == 0))
+    ):
+        least = "of 0 or more" if zero else "above 0"
+        raise GraphError(f"{owner}'s {option} must be a number {least}, not {value!r}.")
