@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamflow.vision.boxes import iou, pair_off
+from streamflow.values.boxes import iou
+from streamflow.vision.matching import pair_off
 
 
 @dataclass
