@@ -23,10 +23,10 @@ class Detections(Columns):
 
     `boxes` are x1, y1, x2, y2 in the frame's pixels. `scores` default to 1 and `labels` to "".
     `ids` is None until the objects are tracked. `points`, where a detector gives landmarks, is
-    N × K × (x, y, score). All are read-only.
+    N × K × (x, y, score). All are read-only. `size` is the frame's width and height, where known.
     """
 
-    __slots__ = ("boxes", "scores", "labels", "ids", "points")  # noqa: RUF023
+    __slots__ = ("boxes", "scores", "labels", "ids", "points", "size")  # noqa: RUF023
 
     def __init__(
         self,
@@ -35,6 +35,7 @@ class Detections(Columns):
         labels: Iterable[object] | None = None,
         ids: ArrayLike | None = None,
         points: ArrayLike | None = None,
+        size: tuple[int, int] | None = None,
     ) -> None:
         self.boxes: NDArray[np.float32] = column("boxes", boxes, np.float32, (None, 4))
         count = len(self.boxes)
@@ -46,6 +47,7 @@ class Detections(Columns):
         self.points: NDArray[np.float32] | None = (
             None if points is None else column("points", points, np.float32, (count, None, 3))
         )
+        self.size = size
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -58,6 +60,7 @@ class Detections(Columns):
             self.labels[index],
             None if self.ids is None else self.ids[index],
             None if self.points is None else self.points[index],
+            self.size,
         )
 
     def __iter__(self) -> Iterator[Detection]:
