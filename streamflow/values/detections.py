@@ -24,9 +24,12 @@ class Detections(Columns):
     `boxes` are x1, y1, x2, y2 in the frame's pixels. `scores` default to 1 and `labels` to "".
     `ids` is None until the objects are tracked. `points`, where a detector gives landmarks, is
     N × K × (x, y, score). All are read-only. `size` is the frame's width and height, where known.
+
+    A tracker also sets `confirmed`, which is false for an object that it has only glimpsed, and `age`:
+    the seconds since the detector last saw a frame.
     """
 
-    __slots__ = ("boxes", "scores", "labels", "ids", "points", "size")  # noqa: RUF023
+    __slots__ = ("boxes", "scores", "labels", "ids", "points", "size", "confirmed", "age")  # noqa: RUF023
 
     def __init__(
         self,
@@ -36,6 +39,8 @@ class Detections(Columns):
         ids: ArrayLike | None = None,
         points: ArrayLike | None = None,
         size: tuple[int, int] | None = None,
+        confirmed: ArrayLike | None = None,
+        age: float = 0.0,
     ) -> None:
         self.boxes: NDArray[np.float32] = column("boxes", boxes, np.float32, (None, 4))
         count = len(self.boxes)
@@ -48,6 +53,10 @@ class Detections(Columns):
             None if points is None else column("points", points, np.float32, (count, None, 3))
         )
         self.size = size
+        self.confirmed: NDArray[np.bool_] | None = (
+            None if confirmed is None else column("confirmed", confirmed, np.bool_, (count,))
+        )
+        self.age = age
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -61,6 +70,8 @@ class Detections(Columns):
             None if self.ids is None else self.ids[index],
             None if self.points is None else self.points[index],
             self.size,
+            None if self.confirmed is None else self.confirmed[index],
+            self.age,
         )
 
     def __iter__(self) -> Iterator[Detection]:
