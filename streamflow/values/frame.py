@@ -1,0 +1,76 @@
+"""One picture of a stream."""
+
+from typing import Final
+
+import numpy as np
+
+from streamflow.core.errors import OptionError, SourceError
+from streamflow.values.coded import Coded
+from streamflow.values.scaling import Pixels, frozen, scale
+
+MAX_PIXELS: Final = 16384 * 8192
+"""The largest frame that a source reads: four times 8K."""
+
+
+def check_size(width: int, height: int, name: str) -> None:
+    """Refuse a frame past the limit, before memory is spent on it."""
+    if width * height > MAX_PIXELS:
+        raise SourceError(
+            f"{name} is {width}×{height}, over the limit of {MAX_PIXELS:,} pixels a frame. Scale it down first."
+        )
+
+
+class Frame:
+    """A picture, upright and with square pixels, as a viewer shows it. It never changes; any thread may read it.
+
+    `Frame(rgb)` makes one from a uint8 array of height × width × 3. A writable array is copied, so the
+    caller may reuse it.
+
+    `coded` and `sound` are the encoded video and audio packets that the source read since its previous
+    frame, or None where it has none.
+    """
+
+    __slots__ = ("__weakref__", "_rgb", "coded", "height", "sound", "width")
+
+    def __init__(self, rgb: Pixels) -> None:
+        array = np.asarray(rgb)
+        if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
+            raise OptionError(
+                "A Frame is made from a uint8 RGB array of height × width × 3, "
+                f"not {array.dtype} of shape {array.shape}."
+            )
+        self.height: int = array.shape[0]
+        self.width: int = array.shape[1]
+        check_size(self.width, self.height, "The array")
+        self._rgb = frozen(array.copy() if array.flags.writeable else array)
+        self.coded: Coded | None = None
+        self.sound: Coded | None = None
+
+    def rgb(self) -> Pixels:
+        """The pixels: read-only uint8, height × width × 3."""
+        return self._rgb
+
+    def resized(self, width: int, height: int) -> Pixels:
+        """The pixels as read-only RGB, stretched to this size. Far cheaper than resizing `rgb()`."""
+        return frozen(scale(self.rgb(), width, height))
+
+    def grey(self, width: int, height: int) -> Pixels:
+        """The brightness, from 0 to 255, as a read-only array stretched to this size."""
+        import cv2
+
+        return frozen(scale(np.asarray(cv2.cvtColor(self.rgb(), cv2.COLOR_RGB2GRAY)), width, height))
+
+    def with_pixels(self, rgb: Pixels) -> "Frame":
+        """A frame with other pixels and the same sound. It takes `rgb` over, without a copy.
+
+        It has no `coded`, so what was painted over cannot reach a file through the original packets.
+        """
+        frame = Frame(frozen(rgb))
+        frame.sound = self.sound
+        return frame
+
+    def to_plain(self) -> dict[str, int]:
+        return {"width": self.width, "height": self.height}
+
+    def __repr__(self) -> str:
+        return f"<Frame {self.width}×{self.height}>"
