@@ -1,0 +1,49 @@
+"""Keeps what native runtimes write to standard error off the terminal, and at hand for errors."""
+
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+_NATIVE = re.compile(
+    rb"(INFO|WARNING|ERROR|VERBOSE): (\[[\w/]+\.(cc|h):\d+\]|.*(TensorFlow|TfLite|XNNP|InitGoogle))"
+    rb"|(WARNING|ERROR): (Attempting to use a delegate|Following operations)|CUSTOM \w+: |\d+ operations will"
+    rb"|[IWEF]\d{4} [\d:.]+ |Warning: (max|Vulkan)|.*\[[IWE]:onnxruntime"
+)
+_COMPLAINT = re.compile(r"(?i)error|fail|fatal|not supported")
+
+_redirecting = threading.Lock()
+
+
+@contextmanager
+def overheard() -> Iterator[Callable[[], str]]:
+    """Divert standard error for the block, which gets a function that returns the text so far.
+
+    The whole process shares the descriptor, so lines that are not a runtime's are passed on afterwards.
+    """
+    with _redirecting, tempfile.TemporaryFile("a+b", buffering=0) as log:
+
+        def heard() -> bytes:
+            log.seek(0)
+            return log.read()
+
+        terminal = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            yield lambda: heard().decode(errors="replace")
+        finally:
+            os.dup2(terminal, 2)
+            os.close(terminal)
+            with suppress(OSError):
+                os.write(2, b"".join(line for line in heard().splitlines(True) if not _NATIVE.match(line)))
+
+
+def quoted(chatter: str, lines: int = 6, *, complaints_only: bool = True) -> str:
+    """The end of what a runtime said, to append to an error's message. Empty if it said nothing."""
+    said = [line.strip() for line in chatter.splitlines() if line.strip()]
+    if complaints_only:
+        said = list(filter(_COMPLAINT.search, said)) or said
+    last = list(dict.fromkeys(said))[-lines:]
+    return "\nThe runtime said:" + "".join(f"\n  {line[:300]}" for line in last) if last else ""
