@@ -1,0 +1,69 @@
+"""Writes an app out again for a recording: with its overrides and variables filled in, and no secret."""
+
+import json
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from streamflow.config import lookup
+from streamflow.config.app import App
+from streamflow.config.document import Entry
+from streamflow.config.environment import expand, is_secret
+from streamflow.config.options import locate
+from streamflow.config.spec import VERSION
+from streamflow.core.errors import OutputError
+from streamflow.core.secrets import redact
+
+FILE = "app.yaml"
+HIDDEN = "***"
+# A hook's or a stream's address is often a secret as a whole. A replay needs only to know its kind.
+_ADDRESS = re.compile(r"^(\w+://)(?:.*@)?([^/?#]*).*", re.DOTALL)
+
+
+def store(app: App, folder: Path) -> None:
+    try:
+        (folder / FILE).write_text(dump(app), encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise OutputError(f"Cannot write {folder / FILE}: {error.strerror}.") from None
+
+
+def dump(app: App) -> str:
+    """YAML that builds the same graph from any folder and in any environment."""
+    variables = {name: HIDDEN if is_secret(name) else value for name, value in os.environ.items()}
+    lines = [f"version: {VERSION}", f"modules: {_quote(str(app.spec.folders[-1]))}", "stages:"]
+    for name, body in app.spec.stages.items():
+        use = expand(body.value["use"], app.each, []).value
+        options = lookup.all_options(lookup.find(use, app.spec.folders))
+        keys = {}
+        for key, written in body.value.items():
+            entry = expand(written, app.each, [], variables)
+            if key != "model" and (use in lookup.BUILT_IN or "${" in str(written.plain())):
+                entry = entry.map(_host_only)
+            keys[key] = locate(options[key], entry) if key in options else entry
+        lines.append(f"  {_quote(name)}: {_flow(replace(body, value=keys))}")
+    return "\n".join(lines) + "\n"
+
+
+def _host_only(leaf: Entry) -> Entry:
+    if not isinstance(leaf.value, str):
+        return leaf
+    return replace(leaf, value=_ADDRESS.sub(rf"\1\2/{HIDDEN}", leaf.value))
+
+
+def _flow(entry: Entry, secret: bool = False) -> str:
+    value = entry.value
+    if isinstance(value, dict):
+        pairs = (f"{_quote(key)}: {_flow(item, secret or is_secret(key))}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(_flow(item, secret) for item in value)}]"
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, int | float):
+        return "0" if secret else entry.spelling or str(value)
+    return _quote(HIDDEN if secret and value else redact(str(value)).replace("${", "$${"))
+
+
+def _quote(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
