@@ -1,0 +1,132 @@
+"""A frame that stays in the decoder's format until pixels are asked for.
+
+The usual 8-bit YUV is shrunk plane by plane and converted at the small size, which for a model's input
+costs less than a full-size conversion alone. Everything else goes through FFmpeg's scaler.
+"""
+
+import threading
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
+from numpy.typing import NDArray
+
+from streamflow.values.coded import Track
+from streamflow.values.frame import Frame
+from streamflow.values.scaling import Pixels, frozen, scale
+
+_PLANAR = frozenset(f"yuv{range_}{chroma}p" for range_ in ("", "j") for chroma in (420, 422, 444))
+# The shares of red and blue in brightness, by FFmpeg's number for the matrix. Untagged video is BT.601.
+_BT601 = 0.299, 0.114
+_WEIGHTS = {1: (0.2126, 0.0722), 2: _BT601, 5: _BT601, 6: _BT601, 9: (0.2627, 0.0593)}
+_FULL_RANGE = np.clip(np.rint((np.arange(256) - 16) * 255 / 219), 0, 255).astype(np.uint8)
+_local = threading.local()
+
+
+class DecodedFrame(Frame):
+    """`picture` as it is shown: stretched by the track's pixel aspect, then turned by its display matrix."""
+
+    __slots__ = ("_converted", "_flip", "_full", "_lock", "_planar", "_transposed", "picture", "track")
+
+    def __init__(self, picture: av.VideoFrame, track: Track) -> None:
+        a, b, _, c, d, *_ = track.matrix or (1, 0, 0, 0, 1)
+        self._transposed = abs(b) > abs(a)
+        across, down = (c < 0, b < 0) if self._transposed else (a < 0, d < 0)
+        self._flip = {(True, False): 1, (False, True): 0, (True, True): -1}.get((across, down))
+        self.width, self.height = self._stored(max(1, round(picture.width * track.aspect)), picture.height)
+        self.picture, self.track = picture, track
+        self.coded = self.sound = None
+        name = picture.format.name
+        self._planar = name in _PLANAR and picture.colorspace in _WEIGHTS and picture.planes[0].line_size > 0
+        self._full = picture.color_range == ColorRange.JPEG or name.startswith("yuvj")
+        self._converted: Pixels | None = None
+        self._lock = threading.RLock()  # PyAV changes a picture's tags while it converts it.
+
+    def rgb(self) -> Pixels:
+        with self._lock:
+            if self._converted is None:
+                self._converted = self._by_ffmpeg(self.width, self.height, "rgb24")
+            return self._converted
+
+    def resized(self, width: int, height: int) -> Pixels:
+        if (width, height) == (self.width, self.height):
+            return self.rgb()
+        if 2 * width * height > self.width * self.height or self.picture.interlaced_frame:
+            return super().resized(width, height)
+        if not self._planar:
+            return self._by_ffmpeg(width, height, "rgb24")
+        size = self._stored(width, height)
+        yuv = cv2.merge([scale(_array(plane), *size) for plane in self.picture.planes])
+        return self._upright(cv2.transform(yuv, _to_rgb(_WEIGHTS[self.picture.colorspace], self._full)))
+
+    def grey(self, width: int, height: int) -> Pixels:
+        if not self._planar:
+            return self._by_ffmpeg(width, height, "gray", dst_color_range=ColorRange.JPEG)
+        luma = scale(_array(self.picture.planes[0]), *self._stored(width, height))
+        return self._upright(luma if self._full else cv2.LUT(luma, _FULL_RANGE))
+
+    def yuv(self, width: int, height: int) -> av.VideoFrame:
+        """A new, upright picture for an encoder: yuv420p of an even size, BT.709, limited range."""
+        stored = self._reformat(
+            *self._stored(width, height), "yuv420p", dst_colorspace="itu709", dst_color_range=ColorRange.MPEG
+        )
+        picture = av.VideoFrame(width, height, "yuv420p")
+        picture.colorspace, picture.color_range = 1, ColorRange.MPEG
+        for source, target in zip(stored.planes, picture.planes, strict=True):
+            _array(target)[:] = self._upright(_array(source))
+        return picture
+
+    def _stored(self, width: int, height: int) -> tuple[int, int]:
+        return (height, width) if self._transposed else (width, height)
+
+    def _upright(self, pixels: NDArray[Any]) -> Pixels:
+        if self._transposed:
+            pixels = cv2.transpose(pixels)
+        return frozen(pixels if self._flip is None else np.asarray(cv2.flip(pixels, self._flip)))
+
+    def _by_ffmpeg(self, width: int, height: int, format: str, **colour: Any) -> Pixels:
+        picture = self._reformat(*self._stored(width, height), format, **colour)
+        return self._upright(np.asarray(picture.to_ndarray()))
+
+    def _reformat(self, width: int, height: int, format: str, **colour: Any) -> av.VideoFrame:
+        picture = self.picture
+        method = Interpolation.AREA
+        if (width, height) != (picture.width, picture.height):
+            method |= Interpolation.FULL_CHR_H_INT
+        scaler = _scaler(picture.width, picture.height, width, height, format)
+        with self._lock:
+            return scaler.reformat(picture, width, height, format, interpolation=method, threads=1, **colour)
+
+
+def _scaler(*conversion: object) -> VideoReformatter:
+    """This thread's scaler for a conversion. Setting one up costs more than using it."""
+    if not hasattr(_local, "scalers"):
+        _local.scalers = lru_cache(maxsize=4)(lambda *_: VideoReformatter())
+    scalers: Callable[..., VideoReformatter] = _local.scalers
+    return scalers(*conversion)
+
+
+def _array(plane: Any) -> Pixels:
+    """A view of an 8-bit plane, without the padding of its rows."""
+    return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
+
+
+@cache
+def _to_rgb(weights: tuple[float, float], full: bool) -> NDArray[np.float32]:
+    """The affine map from (Y, U, V, 1) to RGB."""
+    red, blue = weights
+    green = 1 - red - blue
+    matrix = np.array(
+        [
+            [1, 0, 2 * (1 - red)],
+            [1, -2 * blue * (1 - blue) / green, -2 * red * (1 - red) / green],
+            [1, 2 * (1 - blue), 0],
+        ]
+    )
+    if not full:
+        matrix *= 255 / 219, 255 / 224, 255 / 224
+    return np.column_stack([matrix, -matrix @ [0 if full else 16, 128, 128]]).astype(np.float32)

@@ -1,0 +1,151 @@
+"""Frames as bytes, for a recording: the source's own packets where it has any, and no pickle.
+
+    record = length of the header (4 bytes) · header (JSON) · blobs, in the order that the header names them
+
+Packets only make sense in sequence, so one instance encodes one source's frames in order, and a fresh one
+decodes them in that order.
+"""
+
+import json
+from collections import deque
+from contextlib import suppress
+from dataclasses import asdict, replace
+from fractions import Fraction
+from io import BytesIO
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+
+from streamflow.core.errors import SourceError
+from streamflow.media.decoded import DecodedFrame
+from streamflow.media.pictures import PictureFrame
+from streamflow.media.tracks import open_decoder, to_packet
+from streamflow.values.coded import Coded, CodedPacket, Tape, Track
+from streamflow.values.frame import Frame
+
+
+class FrameCodec:
+    """`decode` gives back each encoded frame, pixel for pixel, with its `coded` and `sound`."""
+
+    def __init__(self) -> None:
+        self._video, self._sound = _Cuts(), _Cuts()
+        self._player: _Player | None = None
+
+    def encode(self, frame: Frame) -> bytes:
+        header: dict[str, Any] = {}
+        blobs: list[bytes] = []
+        if isinstance(frame, DecodedFrame) and frame.coded and self._video.follows(frame.coded):
+            header = {"video": self._video.write(frame.coded, blobs), "number": frame.picture.pts}
+        else:
+            blobs.append(frame.file if isinstance(frame, PictureFrame) else _lossless(frame))
+            header = {"picture": len(blobs[0])}
+        if frame.sound:
+            header["sound"] = self._sound.write(frame.sound, blobs)
+        text = json.dumps(header, separators=(",", ":"), default=str).encode()
+        return b"".join([len(text).to_bytes(4), text, *blobs])
+
+    def decode(self, record: bytes) -> Frame:
+        """Raises `SourceError` if the record is damaged or out of order."""
+        blobs = BytesIO(record)
+        try:
+            header = json.loads(blobs.read(int.from_bytes(blobs.read(4))))
+            if "picture" in header:
+                frame: Frame = PictureFrame(blobs.read(header["picture"]), "A recorded frame")
+            else:
+                coded = self._video.read(header["video"], blobs)
+                if self._player is None or coded.tape is not self._player.tape:
+                    self._player = _Player(coded)
+                frame = DecodedFrame(self._player.play(coded, header["number"]), coded.track)
+                frame.coded = coded
+            if "sound" in header:
+                frame.sound = self._sound.read(header["sound"], blobs)
+        except (ValueError, LookupError, TypeError) as error:
+            raise SourceError(f"A recorded frame is damaged: {error}") from error
+        return frame
+
+
+def _lossless(frame: Frame) -> bytes:
+    return cv2.imencode(".png", cv2.cvtColor(frame.rgb(), cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+class _Cuts:
+    """Writes or reads the successive cuts of one stream. A track is written only when it changes."""
+
+    def __init__(self) -> None:
+        self._last: Coded | None = None
+
+    def follows(self, coded: Coded) -> bool:
+        """Whether every packet before these has been written."""
+        last = self._last
+        return coded.start == (last.stop if last and last.tape is coded.tape else 0)
+
+    def write(self, coded: Coded, blobs: list[bytes]) -> dict[str, Any]:
+        last, self._last = self._last, coded
+        header: dict[str, Any] = {"time": coded.time, "packets": []}
+        if last is None or last.tape is not coded.tape:
+            header["new"] = True
+        if last is None or last.track != coded.track:
+            header["track"] = asdict(coded.track) | {"extradata": coded.track.extradata.hex()}
+        for packet in coded.packets:
+            side = [(kind, data.hex()) for kind, data in packet.side]
+            header["packets"].append(
+                (len(packet.data), packet.pts, packet.dts, packet.duration, packet.key, side)
+            )
+            blobs.append(packet.data)
+        return header
+
+    def read(self, header: dict[str, Any], blobs: BytesIO) -> Coded:
+        if self._last is None:
+            tape, track = Tape(), _track(header["track"])
+        else:
+            tape = Tape() if "new" in header else self._last.tape
+            track = _track(header["track"]) if "track" in header else self._last.track
+        for size, pts, dts, duration, key, side in header["packets"]:
+            side = tuple((kind, bytes.fromhex(data)) for kind, data in side)
+            tape.add(CodedPacket(blobs.read(size), pts, dts, duration, key, side))
+        self._last = tape.cut(track, header["time"])
+        return self._last
+
+
+def _track(fields: dict[str, Any]) -> Track:
+    return replace(
+        Track(**fields),
+        time_base=Fraction(fields["time_base"]),
+        aspect=Fraction(fields["aspect"]),
+        extradata=bytes.fromhex(fields["extradata"]),
+        matrix=tuple(fields["matrix"]),
+        colour=tuple(fields["colour"]),
+    )
+
+
+class _Player:
+    """Decodes one tape, only as far as each wanted picture, passing over those that were never emitted."""
+
+    def __init__(self, first: Coded) -> None:
+        self.tape = first.tape
+        self._codec = open_decoder(first.track)
+        self._packets: deque[av.Packet[Any]] = deque()
+        self._pictures: deque[av.VideoFrame] = deque()
+        self._flushed = False
+
+    def play(self, coded: Coded, wanted: int | None) -> av.VideoFrame:
+        """The picture of packet number `wanted`."""
+        for number, source in enumerate(coded.packets, coded.start):
+            packet = to_packet(source, coded.track)
+            packet.pts = number
+            self._packets.append(packet)
+        while True:
+            while self._pictures:
+                picture = self._pictures.popleft()
+                if picture.pts == wanted:
+                    # A hardware decoder gave the same samples in another layout.
+                    same = picture.format.name == coded.track.pixel_format
+                    return picture if same else picture.reformat(format=coded.track.pixel_format, threads=1)
+            if self._flushed:
+                raise ValueError(f"its packets hold no picture {wanted}")
+            # The source had this picture with these packets, so if they run out, it had reached its end.
+            self._flushed = not self._packets
+            with suppress(av.FFmpegError):
+                self._pictures.extend(self._codec.decode(None if self._flushed else self._packets.popleft()))

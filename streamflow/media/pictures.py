@@ -1,0 +1,75 @@
+"""Picture files and folders of them. OpenCV decodes them, as it honours EXIF, CMYK and palettes."""
+
+import io
+import re
+import struct
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+
+from streamflow.core.errors import SourceError
+from streamflow.media.opening import Address
+from streamflow.values.frame import MAX_PIXELS, Frame, check_size
+from streamflow.values.scaling import frozen
+
+# HEIC is listed so that it is refused by name: FFmpeg would give one tile of it, and a folder would lose it.
+SUFFIXES = frozenset(
+    {".avif", ".bmp", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+    | {".pbm", ".pgm", ".pnm", ".ppm"}
+)
+_JPEG_FRAME_HEADERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+
+
+class PictureFrame(Frame):
+    """The picture in the bytes of a `file`, which it keeps for a recording."""
+
+    __slots__ = ("file",)
+
+    def __init__(self, file: bytes, name: str) -> None:
+        if not file:
+            raise SourceError(f"{name} is empty.")
+        if file[4:8] == b"ftyp" and file[8:12] in (b"heic", b"heix", b"mif1") and b"avif" not in file[:64]:
+            raise SourceError(f"{name} is a HEIC picture, which cannot be read. Export it as a JPEG.")
+        size = _size(file)
+        check_size(*size, name)
+        pixels = cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR_RGB) if all(size) else None
+        if pixels is None:
+            large = "" if all(size) else f" or over the limit of {MAX_PIXELS:,} pixels"
+            raise SourceError(f"{name} is not a picture, or is one that is damaged, cut short{large}.")
+        super().__init__(frozen(np.asarray(pixels)))
+        self.file = file
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def pictures_in(folder: Path) -> list[Path]:
+    """A folder's pictures in the order that people count in: frame_2 before frame_10. Hidden files are left out."""
+    found = [path for path in folder.iterdir() if is_picture(path) and not path.name.startswith(".")]
+    return sorted((path for path in found if not path.is_dir()), key=_natural)
+
+
+def _natural(path: Path) -> tuple[list[str | int], str]:
+    parts = re.split(r"([0-9]+)", path.stem.casefold())
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)], path.name
+
+
+def _size(file: bytes) -> tuple[int, int]:
+    """The width and height that the header gives, or zeros, without decoding."""
+    try:
+        if file.startswith(b"\x89PNG"):
+            return struct.unpack_from(">II", file, 16)
+        if file.startswith(b"\xff\xd8"):
+            at = 2
+            while file[at + 1] not in _JPEG_FRAME_HEADERS:
+                stray = file[at] != 0xFF or file[at + 1] in (0x00, 0xFF)
+                at += 1 if stray else 2 + int.from_bytes(file[at + 2 : at + 4])
+            return struct.unpack_from(">HH", file, at + 5)[::-1]
+        with Address(io.BytesIO(file)).open() as container:
+            codec = container.streams.video[0].codec_context
+            return (codec.width, codec.height) if codec else (0, 0)
+    except (struct.error, IndexError, av.FFmpegError):
+        return 0, 0

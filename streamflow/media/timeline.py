@@ -1,0 +1,94 @@
+"""From a source's timestamps to times that can be trusted."""
+
+import math
+from dataclasses import dataclass
+from typing import Final
+
+LONGEST_PAUSE: Final = 10.0
+"""In a format whose clock may jump, a longer step forward is a jump, as it is for FFmpeg."""
+
+
+@dataclass(slots=True)
+class _Position:
+    last: float
+    step: float
+    shift: float = 0.0
+
+
+class Timeline:
+    """Takes the jumps out of a container's clock, keeping its streams together.
+
+    `jumpy` formats (MPEG-TS and its kin) are joined and restarted freely. Others are trusted unless they
+    step back by more than reordering explains.
+    """
+
+    def __init__(self, jumpy: bool) -> None:
+        self._back, self._forward = (0.0, LONGEST_PAUSE) if jumpy else (1.0, math.inf)
+        self._streams: dict[int, _Position] = {}
+
+    def shift(self, stream: int, dts: float | None, duration: float) -> float:
+        """What to add to the times of this packet. Call it for every packet, in order."""
+        at = self._streams.get(stream)
+        if dts is None:
+            return at.shift if at else 0.0
+        if at is None:
+            self._streams[stream] = _Position(dts, duration)
+            return 0.0
+        step = dts + at.shift - at.last
+        if -self._back <= step <= self._forward:
+            at.step = duration or (step if step > 0 else at.step)
+        else:
+            # If another stream has made this jump already, the same shift keeps the two in step.
+            fitting = (other.shift for other in self._streams.values() if 0 < dts + other.shift - at.last < 1)
+            at.shift = next(fitting, at.last + at.step - dts)
+        at.last = dts + at.shift
+        return at.shift
+
+
+class Arrivals:
+    """Puts a camera's times on the run's clock.
+
+    The camera's own spacing is kept, so network jitter does not show. The offset between the clocks is the
+    least delay seen lately, which follows drift both ways. No item is placed after its arrival, or more than
+    `slack` seconds before it, however wrong the camera's clock is.
+    """
+
+    WINDOW: Final = 2.0
+
+    def __init__(self, slack: float) -> None:
+        self._slack = slack
+        self._offset = self._least = math.inf
+        self._window_ends = -math.inf
+
+    def place(self, time: float, arrived: float) -> float:
+        delay = arrived - time
+        self._least = min(self._least, delay)
+        if arrived >= self._window_ends:
+            self._offset, self._least, self._window_ends = self._least, math.inf, arrived + self.WINDOW
+        self._offset = max(min(self._offset, delay), delay - self._slack)
+        return time + self._offset
+
+
+class Playout:
+    """The same for a stream that arrives in bursts, ahead of its time: it is played at its own pace.
+
+    Playing waits for what arrives late. An `endless` stream that keeps arriving early, because its clock is
+    fast or after a stall, is caught up with gradually.
+    """
+
+    WINDOW: Final = 30.0
+
+    def __init__(self, endless: bool) -> None:
+        self._endless = endless
+        self._offset = self._most = self._window_ends = -math.inf
+        self._goal = math.inf
+
+    def place(self, time: float, arrived: float) -> float:
+        delay = arrived - time
+        self._most = max(self._most, delay)
+        if self._endless and arrived >= self._window_ends:
+            self._goal, self._most, self._window_ends = self._most + 1, -math.inf, arrived + self.WINDOW
+        if self._offset > self._goal:
+            self._offset -= 0.001
+        self._offset = max(self._offset, delay)
+        return time + self._offset

@@ -1,0 +1,144 @@
+"""A real RTSP server on loopback, and cameras that publish to it. Each is a process, to kill or freeze.
+
+with Server(program("mediamtx"), tmp_path) as server, Camera(server.url("door")) as camera:
+    frames = video(server.url("door"))
+"""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+import time
+from fractions import Fraction
+from itertools import count
+from pathlib import Path
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Process:
+    """Started on entering and killed on leaving. It may be killed and started again in between."""
+
+    process = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.communicate()
+            self.process = None
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+
+class Server(Process):
+    """mediamtx, with RTSP and RTMP. With a `password`, reading needs it and the user name `viewer`."""
+
+    def __init__(self, mediamtx, folder, password=None):
+        self.mediamtx, self.folder, self.password = mediamtx, Path(folder), password
+        self.port, self.rtmp_port = free_port(), free_port()
+
+    def url(self, path="camera", scheme="rtsp", login=""):
+        port = self.port if scheme == "rtsp" else self.rtmp_port
+        return f"{scheme}://{login and login + '@'}127.0.0.1:{port}/{path}"
+
+    def start(self):
+        reader = {"user": "viewer", "pass": self.password} if self.password else {"user": "any"}
+        settings = dict.fromkeys(("api", "metrics", "pprof", "playback", "hls", "webrtc", "srt"), False) | {
+            "rtspTransports": ["tcp"],
+            "rtspAddress": f"127.0.0.1:{self.port}",
+            "rtmpAddress": f"127.0.0.1:{self.rtmp_port}",
+            "authInternalUsers": [
+                {"user": "any", "permissions": [{"action": "publish"}]},
+                reader | {"permissions": [{"action": "read"}]},
+            ],
+            "paths": {"all_others": {}},
+        }
+        file = self.folder / f"mediamtx-{self.port}.yml"
+        file.write_text(json.dumps(settings))
+        with file.with_suffix(".log").open("ab") as log:
+            self.process = subprocess.Popen([self.mediamtx, file], cwd=self.folder, stdout=log, stderr=log)
+        while self.process.poll() is None:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self.rtmp_port)) == 0:  # It is the last to listen.
+                    return
+            time.sleep(0.02)
+        raise RuntimeError(file.with_suffix(".log").read_text())
+
+
+class Camera(Process):
+    """Publishes numbered cards as H.264, in real time. `start` returns once it does.
+
+    `sound` names an audio codec for a tone. With `stamp`, a picture also holds its time; see `stamp_of`.
+    Settings given to `start` replace earlier ones.
+    """
+
+    def __init__(self, url, *, size=(160, 120), fps=25, gop=10, b_frames=0, sound=None, stamp=False):
+        self.settings = dict(
+            url=url, size=size, fps=fps, gop=gop, b_frames=b_frames, sound=sound, stamp=stamp
+        )  # noqa: C408
+
+    def start(self, **settings):
+        self.settings |= settings
+        command = [sys.executable, "-m", __name__, json.dumps(self.settings)]
+        root = Path(__file__).parents[2]
+        self.process = subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        if not self.process.stdout.readline():
+            raise RuntimeError(self.process.communicate()[1].decode())
+
+
+def stamp_of(pixels):
+    """How many seconds ago a camera with `stamp=True` took this picture."""
+    height, width = pixels.shape[:2]
+    bits = [pixels[height // 16, (2 * bit + 1) * width // 40].mean() > 128 for bit in range(20)]
+    return (time.time() * 1000 - sum(int(on) << bit for bit, on in enumerate(bits))) % (1 << 20) / 1000
+
+
+def publish(url, size, fps, gop, b_frames, sound, stamp):
+    import av
+
+    from tests.support.clips import card, sound_frame, tone
+
+    width, height = size
+    format, options = ("flv", {}) if url.startswith("rtmp") else ("rtsp", {"rtsp_transport": "tcp"})
+    container = av.open(url, "w", format=format, options=options)
+    tuning = {"preset": "ultrafast", "tune": "zerolatency", "g": str(gop), "bf": str(b_frames)}
+    video = container.add_stream("libx264", rate=fps, options=tuning)
+    video.codec_context.width, video.codec_context.height, video.codec_context.thread_count = width, height, 1
+    audio = sound and container.add_stream(sound, rate=16000, layout="mono")
+    container.start_encoding()
+    print("publishing", flush=True)
+    start, chunk = time.monotonic(), 16000 // fps
+    for number in count():
+        time.sleep(max(0, start + number / fps - time.monotonic()))
+        pixels = card(number, width, height)
+        if stamp:
+            now = int(time.time() * 1000)
+            for bit in range(20):
+                pixels[: height // 8, bit * width // 20 : (bit + 1) * width // 20] = 255 * (now >> bit & 1)
+        picture = av.VideoFrame.from_ndarray(pixels, format="rgb24").reformat(format="yuv420p", threads=1)
+        picture.pts, picture.time_base = number, Fraction(1, fps)
+        container.mux(video.encode(picture))
+        if audio:
+            container.mux(
+                audio.encode(sound_frame(tone(number * chunk, chunk, 16000), 16000, number * chunk))
+            )
+
+
+if __name__ == "__main__":
+    publish(**json.loads(sys.argv[1]))
