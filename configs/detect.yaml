@@ -1,0 +1,10 @@
+# People, boxed, in a browser. The picture keeps the camera's rate however slow the detector is.
+#   streamflow run configs/detect.yaml --source rtsp://camera/stream
+#   streamflow run configs/detect.yaml --source street.mp4 --realtime
+version: 1
+stages:
+  frames: {use: video, source: "${CAMERA_URL:-0}"}
+  found:  {use: detect, in: {desync: frames}, model: coco, only: [person]}
+  boxes:  {use: follow, in: [frames, {latest: found, max_age: 2.0}]}
+  shown:  {use: draw, in: [frames, boxes]}
+  web:    {use: preview, in: shown}

@@ -1,0 +1,138 @@
+"""How boxes move from one grey picture to the next, by sparse Lucas-Kanade flow.
+
+A box holds some background, and poles and other people pass in front of it, so its points disagree.
+The camera's own motion is taken out first. Then the points vote, and those that stayed with the
+background count for less. Boxes are in 0-1 of the picture.
+"""
+
+from functools import cached_property
+from math import ceil, sqrt
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from streamflow.values.boxes import Boxes, around, centres
+from streamflow.values.frame import Frame
+from streamflow.values.scaling import Pixels
+from streamflow.vision.matching import sides
+
+
+def _grid(columns: int, rows: int, x: float, y: float) -> Boxes:
+    points = np.stack(np.meshgrid(np.linspace(-x, x, columns), np.linspace(-y, y, rows)), axis=-1)
+    return points.reshape(-1, 2).astype(np.float32)
+
+
+_INNER = _grid(3, 5, 0.25, 0.33)
+_SPARSE = _grid(2, 3, 0.2, 0.3)  # In a crowd.
+_OUTLINE = _grid(4, 4, 0.48, 0.48)  # For an object with nothing to hold on to but its corners.
+_SCENE = _grid(6, 5, 0.42, 0.4) + np.float32(0.5)
+_CROWD = 40
+_BACKGROUND_VOTE = 0.2
+
+
+def small_grey(frame: Frame, pixels: int) -> Pixels:
+    """The frame's brightness, shrunk by a whole factor to at most this many pixels."""
+    factor = ceil(sqrt(frame.width * frame.height / pixels))
+    return frame.grey(max(frame.width // factor, 1), max(frame.height // factor, 1))
+
+
+class Moved(NamedTuple):
+    boxes: Boxes
+    shifts: Boxes
+    """How far each moved against the background."""
+    support: Boxes
+    """The share of its points that agree. At 0 it was lost, and has moved as guessed."""
+
+
+class Flow:
+    """The motion between two grey pictures of one size."""
+
+    def __init__(self, before: Pixels, after: Pixels) -> None:
+        self._before, self._after = before, after
+        self._pixels = np.array(before.shape[::-1], np.float32)
+
+    def carry(self, boxes: Boxes, guess: Boxes) -> Moved:
+        """Where `boxes` went. `guess` is the shift expected of each against the background."""
+        moved = self._vote(boxes, guess, _INNER if len(boxes) <= _CROWD else _SPARSE)
+        lost = moved.support == 0
+        if lost.any():
+            for column, again in zip(moved, self._vote(boxes[lost], guess[lost], _OUTLINE), strict=True):
+                column[lost] = again
+        return moved
+
+    @cached_property
+    def _camera(self) -> Boxes:
+        """The 2 × 3 matrix that moves the background: pan, zoom and roll."""
+        start = _SCENE * self._pixels / 2
+        end, good = _trace(cv2.pyrDown(self._before), cv2.pyrDown(self._after), start, start.copy(), 11)
+        if good.sum() >= 8:
+            matrix, agree = cv2.estimateAffinePartial2D(
+                2 * start[good], 2 * end[good], ransacReprojThreshold=0.7, maxIters=50
+            )
+            if agree.sum() >= 8:
+                return matrix.astype(np.float32)
+        return np.eye(2, 3, dtype=np.float32)
+
+    def _vote(self, boxes: Boxes, guess: Boxes, grid: Boxes) -> Moved:
+        turn, pan = self._camera[:, :2].T, self._camera[:, 2]
+        middle = (centres(boxes) * self._pixels - 0.5).astype(np.float32)
+        size = (sides(boxes) * self._pixels).astype(np.float32)
+        guess = (guess * self._pixels).astype(np.float32)
+        arms = grid * size[:, None]
+        start = middle[:, None] + arms
+        still = start @ turn + pan
+        end, good = _trace(self._before, self._after, start, still + guess[:, None], 7)
+        good &= good.sum(1, keepdims=True) >= 2
+        moves = np.where(good[..., None], end - still, 0)
+
+        x, y = moves[..., 0], moves[..., 1]
+        votes = good * np.where(x * x + y * y < 0.25, np.float32(_BACKGROUND_VOTE), np.float32(1))
+        tolerance = np.maximum(0.08**2 * size.prod(1), 0.25)[:, None, None]
+        apart = (x[:, :, None] - x[:, None]) ** 2 + (y[:, :, None] - y[:, None]) ** 2
+        alike = 1 / (1 + apart / tolerance) ** 2
+        winner = ((alike @ votes[..., None])[..., 0] * good).argmax(1)
+        agree = alike[np.arange(len(boxes)), winner] * good
+        shift, growth = _fit(arms, moves, votes * agree)
+
+        support = agree.mean(1)
+        shift = np.where(support[:, None] > 0, shift, guess)
+        middle = (middle @ turn + pan + shift + 0.5) / self._pixels
+        size = size * (np.hypot(*turn[0]) + growth[:, None]) / self._pixels
+        return Moved(around(middle, size), shift / self._pixels, support)
+
+
+def _trace(
+    before: np.ndarray, after: np.ndarray, start: Boxes, guess: Boxes, window: int
+) -> tuple[Boxes, np.ndarray]:
+    """Where the points went, and which of them still look as they did."""
+    end, found, error = cv2.calcOpticalFlowPyrLK(
+        before,
+        after,
+        start.reshape(-1, 2),
+        guess.reshape(-1, 2),
+        winSize=(window, window),
+        maxLevel=2,
+        criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.03),
+        flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
+        minEigThreshold=1e-3,
+    )
+    return end.reshape(start.shape), ((found == 1) & (error < 40)).reshape(start.shape[:-1])
+
+
+def _fit(arms: Boxes, moves: Boxes, weights: Boxes) -> tuple[Boxes, Boxes]:
+    """Each box's shift and growth, by weighted least squares. Growth that may be noise is shrunk away."""
+    weights = weights / (weights.sum(1, keepdims=True) + 1e-9)
+    mean_arm, mean_move = weights[:, None] @ arms, weights[:, None] @ moves
+    arms, moves = arms - mean_arm, moves - mean_move
+
+    def mean_dot(a: Boxes, b: Boxes) -> Boxes:
+        mean: Boxes = np.einsum("nk,nki,nki->n", weights, a, b)
+        return mean
+
+    spread = mean_dot(arms, arms) + 1e-9
+    growth = mean_dot(arms, moves) / spread
+    count = 1 / ((weights**2).sum(1) + 1e-9)
+    variance = np.maximum(mean_dot(moves, moves) / spread - growth**2, 0) / np.maximum(2 * count - 3, 0.01)
+    growth = (growth**3 / (growth**2 + 4 * variance + 1e-12)).clip(-0.15, 0.15) * (count > 3)
+    return mean_move[:, 0] - growth[:, None] * mean_arm[:, 0], growth

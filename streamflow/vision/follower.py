@@ -1,0 +1,202 @@
+"""Carries a late result from its own frame to the present one.
+
+    moments   k ─── k+1 ─── k+2 ─── now      small grey pictures, kept since the last result's frame
+    trail     □ ──▶  □  ──▶  □  ──▶  □       each track's box at each moment, moved by optical flow
+              ▲
+              a result for frame k arrives now
+
+The result is matched against where the tracks were at k. A track that was nearly right is nudged along
+its whole trail; a new or strayed one is carried again from k. Boxes are kept in 0-1 of the frame.
+"""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+
+from streamflow.core.packet import EPSILON, Packet
+from streamflow.values.boxes import Boxes, areas, around, centres, clipped, iou
+from streamflow.values.detections import Detections
+from streamflow.values.frame import Frame
+from streamflow.values.scaling import Pixels, scale
+from streamflow.vision.flow import Flow, small_grey
+from streamflow.vision.matching import Indices, sides
+from streamflow.vision.tracker import MEMORY, Tracker
+
+MOMENTS = 48
+"""Pictures kept while waiting for a result. Past that, the older ones are thinned out."""
+
+_PIXELS = 640 * 360
+_COAST = 0.6  # Seconds for which a track that the detector misses may still be shown.
+_DRIFT = 2.0  # Doubt that a second of flow adds, in units of the detector's variance.
+_STRAYED = 0.1  # In box sizes.
+
+
+@dataclass(slots=True)
+class _Moment:
+    time: float
+    size: tuple[int, int]
+    grey: Pixels
+    flow: Flow | None = None
+    """From the moment before."""
+
+
+class Follower:
+    def __init__(self) -> None:
+        self._tracker = Tracker()
+        self._moments: list[_Moment] = []
+        self._trail = np.zeros((0, 0, 4))
+        self._result: Packet[Detections] | None = None
+        self._heard = -inf
+
+    def step(self, frame: Frame, time: float, result: Packet[Detections] | None) -> None:
+        """Move on to `frame`. `result` is the detector's newest, or None if that has expired."""
+        if result is not None:
+            self._heard = time
+        elif time - self._heard > MEMORY:
+            self._tracker.forget()
+            self._trail = self._trail[:, :0]
+        self._advance(_Moment(time, (frame.width, frame.height), small_grey(frame, _PIXELS)))
+        last = self._result
+        if result is not None and (last is None or (last.seq, last.time) != (result.seq, result.time)):
+            self._result = result
+            self._correct(result.value, result.time)
+
+    def shown(self) -> Detections:
+        """The objects on the present frame. With no result to go on there are none, and `age` is infinite."""
+        now = self._moments[-1]
+        if self._result is None or self._heard < now.time:
+            return Detections([], ids=[], size=now.size, age=inf)
+        tracks, whole = self._tracker.tracks, self._trail[-1]
+        boxes = clipped(whole, 1, 1)
+        visible = areas(boxes) / sides(whole).prod(1)
+        detected = tracks["misses"] == 0
+        show = detected & (visible > 0.2)
+        if not detected.all():
+            # A missed track stays while flow has a firm hold on it, and no detection has taken its place.
+            earned = np.minimum(tracks["seen"] - tracks["born"], _COAST) + EPSILON
+            coasts = (
+                ~detected
+                & (self._result.time - tracks["seen"] <= earned)
+                & (tracks["doubt"] < 2)
+                & (visible > 0.9)
+            )
+            show[coasts] = iou(boxes[coasts], boxes[detected]).max(1, initial=0) < 0.2
+
+        pixels = np.array(now.size * 2)
+        tracks = tracks[show]
+        return Detections(
+            boxes[show] * pixels,
+            tracks["score"],
+            tracks["label"],
+            tracks["id"],
+            _placed(tracks["points"], whole[show] * pixels),
+            now.size,
+            self._tracker.confirmed()[show],
+            max(now.time - self._result.time, 0) + self._result.value.age,
+        )
+
+    def swept(self, seconds: float) -> Boxes:
+        """For each object detected within `seconds` of the newest result, the pixels from there to here."""
+        tracks = self._tracker.tracks
+        recent = tracks["seen"] >= (self._result.time if self._result else inf) - seconds - EPSILON
+        then, now = tracks["box"][recent], self._trail[-1, recent]
+        hull = np.hstack([np.minimum(then, now)[:, :2], np.maximum(then, now)[:, 2:]])
+        return hull * np.array(self._moments[-1].size * 2)
+
+    def _advance(self, now: _Moment) -> None:
+        moments = self._moments
+        if moments and moments[-1].grey.shape != now.grey.shape:
+            for moment in moments:
+                moment.grey, moment.flow = scale(moment.grey, *now.grey.shape[::-1]), None
+        if len(moments) >= MOMENTS:
+            kept = [*range(1, MOMENTS // 2, 2), *range(MOMENTS // 2, MOMENTS)]
+            moments[:], self._trail = [moments[at] for at in kept], self._trail[kept]
+            for moment in moments[: MOMENTS // 4 + 1]:
+                moment.flow = None
+        moments.append(now)
+        tracks = self._tracker.tracks
+        self._trail = np.concatenate([self._trail, np.zeros((1, len(tracks), 4))])
+        if len(tracks):
+            support = self._carry(len(moments) - 1, slice(None))
+            elapsed = now.time - moments[-2].time
+            tracks["doubt"] += elapsed * _DRIFT * (2 - support) + 2 * (support == 0)
+
+    def _flow(self, to: int) -> Flow:
+        moment = self._moments[to]
+        moment.flow = moment.flow or Flow(self._moments[to - 1].grey, moment.grey)
+        return moment.flow
+
+    def _carry(self, to: int, rows: Indices | slice) -> Boxes:
+        """Fill in the trail at one moment from the moment before. Returns how firmly each box was held."""
+        tracks = self._tracker.tracks
+        elapsed = max(self._moments[to].time - self._moments[to - 1].time, 1e-3)
+        velocity = tracks["velocity"][rows]
+        moved = self._flow(to).carry(self._trail[to - 1, rows], velocity * min(elapsed, 1))
+        weight = np.where(velocity.any(1, keepdims=True), 0.4, 1)
+        tracks["velocity"][rows] = velocity + weight * (moved.shifts / elapsed - velocity)
+        self._trail[to, rows] = moved.boxes
+        return moved.support
+
+    def _correct(self, found: Detections, time: float) -> None:
+        first = max(bisect_right(self._moments, time + EPSILON, key=lambda moment: moment.time) - 1, 0)
+        moments = self._moments = self._moments[first:]
+        moments[0].flow = None
+        trail = self._trail[first:]
+        share = 0.0  # If the result's frame never came this way: how far it lay towards the next that did.
+        if len(moments) > 1 and time > moments[0].time + EPSILON:
+            share = (time - moments[0].time) / (moments[1].time - moments[0].time)
+        expected = trail[0] + share * (trail[1] - trail[0]) if share else trail[0]
+
+        found = found[np.isfinite(found.boxes).all(1)]
+        boxes = found.boxes / np.array((found.size or moments[0].size) * 2, float)
+        kept, rows = self._tracker.update(found, boxes, time, clipped(expected, 1, 1))
+        tracks = self._tracker.tracks
+        self._trail = np.zeros((len(trail), len(tracks), 4))
+        self._trail[:, : len(kept)] = trail[:, kept]
+
+        # A Kalman step: the detector's boxes jitter and flow drifts, so each steadies the other.
+        old = rows < len(kept)
+        prior = np.zeros_like(boxes)
+        prior[old] = expected[kept[rows[old]]]
+        doubt = tracks["doubt"][rows]
+        gain = np.where(old, doubt / (doubt + 1), 1)
+        nudge = gain[:, None] * (boxes - prior)
+        self._trail[:, rows] += nudge
+        tracks["doubt"][rows], tracks["seen"][rows], tracks["box"][rows] = gain, time, boxes
+        for row, points in zip(rows, _within(found), strict=True):
+            tracks["points"][row] = points
+
+        strayed = ~old | (np.abs(centres(boxes - prior)) > _STRAYED * sides(boxes)).any(1)
+        if len(moments) > 1 and strayed.any():
+            self._retrace(rows[strayed], (prior + nudge)[strayed], share)
+
+    def _retrace(self, rows: Indices, boxes: Boxes, share: float) -> None:
+        if share:
+            guess = self._tracker.tracks["velocity"][rows] * (self._moments[1].time - self._moments[0].time)
+            if share <= 0.5:
+                step = self._flow(1).carry(boxes, guess).boxes - boxes
+            else:
+                step = boxes - Flow(self._moments[1].grey, self._moments[0].grey).carry(boxes, -guess).boxes
+            boxes = around(centres(boxes) - share * centres(step), sides(boxes))
+        self._trail[0, rows] = boxes
+        for to in range(1, len(self._moments)):
+            self._carry(to, rows)
+
+
+def _within(found: Detections) -> Boxes | list[None]:
+    """Each object's landmarks in 0-1 of its box."""
+    if found.points is None:
+        return [None] * len(found)
+    points = found.points.copy()
+    points[..., :2] = (points[..., :2] - found.boxes[:, None, :2]) / sides(found.boxes)[:, None]
+    return points
+
+
+def _placed(landmarks: np.ndarray, boxes: Boxes) -> Boxes | None:
+    if not len(landmarks) or any(points is None for points in landmarks):
+        return None
+    points: Boxes = np.array(landmarks.tolist())
+    points[..., :2] = points[..., :2] * sides(boxes)[:, None] + boxes[:, None, :2]
+    return points
