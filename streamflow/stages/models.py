@@ -1,0 +1,200 @@
+"""Stages that run a model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from inspect import cleandoc
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, cast
+
+from numpy.typing import NDArray
+
+from streamflow.core.packet import Gap
+from streamflow.graph.stage import Stage, stage
+from streamflow.stages.serving import ModelOption, ModelStage, upstream_option
+from streamflow.values.classes import Classes
+from streamflow.values.crops import Crops
+from streamflow.values.detections import Detections
+from streamflow.values.frame import Frame
+from streamflow.values.keypoints import Keypoints
+from streamflow.values.mask import Mask
+
+if TYPE_CHECKING:
+    from streamflow.tasks.card import Card, Task
+    from streamflow.tasks.picture import Stated
+
+LabelsOption = Sequence[str] | str | Path | None
+
+
+def _model_stage(target: type) -> Stage[Any]:
+    """A stage whose fields are its options, and whose documentation takes in that of those it inherits."""
+    family = [kind for kind in target.__mro__ if issubclass(kind, ModelStage)]
+    target.__doc__ = "\n\n".join(cleandoc(kind.__doc__ or "") for kind in family)
+    return stage(target)
+
+
+@dataclass(kw_only=True, eq=False)
+class _PictureStage(ModelStage):
+    """
+    How pictures go in comes from the model, its metadata and its family. [Where that is not
+    enough](own-model.md), say it: `size` is the [width, height] for a model that takes any; `fit` is
+    `stretch`, `letterbox` or `crop`; `normalize` is `0..1`, `-1..1`, `0..255`, `imagenet` or
+    `{mean: …, std: …}`; and `bgr` puts blue first.
+    """
+
+    size: int | tuple[int, int] | None = None
+    fit: Literal["stretch", "letterbox", "crop"] | None = None
+    normalize: str | Mapping[str, float | Sequence[float]] | None = None
+    bgr: bool = False
+
+    def _stated(self) -> "Stated":
+        from streamflow.tasks.picture import Stated
+
+        return Stated(self.size, self.fit, self.normalize, self.bgr)
+
+
+@_model_stage
+@dataclass(kw_only=True, eq=False)
+class infer(ModelStage):
+    """Runs a model on tensors: an array, or a tuple with one for each input. Gives a tuple of its outputs.
+
+    A missing batch axis is added, and plain numbers take the input's dtype. Silero's voice detector
+    needs no options: give it `window(size=512)`.
+
+    - `model`: a `.tflite` or `.onnx` path, a name in the zoo, `hf://owner/repo/file`, or a callable.
+    - `state`: for a recurrent model, each input that is fed back and the output that feeds it, by name
+      or number. They start as zeros.
+    - `constants`: inputs that always have one value.
+    """
+
+    state: Mapping[str | int, str | int] | None = None
+    constants: Mapping[str | int, Any] | None = None
+
+    def _task(self, card: "Card") -> "Task":
+        from streamflow.tasks.inference import Inference
+
+        return Inference(card, self.state, self.constants, upstream_option("audio", "rate"))
+
+    async def __call__(self, tensors: Any) -> tuple[NDArray[Any], ...]:
+        return cast("tuple[NDArray[Any], ...]", await self._run(tensors))
+
+
+@_model_stage
+@dataclass(kw_only=True, eq=False)
+class detect(_PictureStage):
+    """Finds objects in each frame, best first. What it finds in a crop takes that crop's id.
+
+    - `model`: an SSD, YOLO or BlazeFace: a `.tflite` or `.onnx` path, a name in the zoo (`coco`, `face`,
+      `face-near`), `hf://owner/repo/file`, or a callable.
+    - `threshold`: the lowest score that is reported.
+    - `iou`: of two boxes of one class that overlap by more than this, the worse is dropped.
+    - `only`: the labels to report.
+    - `labels`: a file or a list, in place of the model's own. With neither, classes go by their numbers.
+    - `format`: the layout of the outputs, where their shapes leave a doubt: `ssd`, `ssd-raw`, `yolov5`,
+      `yolov8` (also YOLO11), `yolov10` (end to end) or `blazeface`; or a decoder of your own.
+    - `priors`: the file of prior boxes, for a raw SSD that does not have the usual ones.
+    - `tile`: also look at overlapping squares of this many pixels, to find small objects.
+    """
+
+    model: ModelOption = "coco"
+    threshold: float = 0.5
+    iou: float = 0.45
+    only: Sequence[str] | None = None
+    labels: LabelsOption = None
+    format: str | Callable[..., Any] | None = None
+    priors: str | Path | None = None
+    tile: int | None = None
+
+    def _task(self, card: "Card") -> "Task":
+        from streamflow.tasks.decoding import Decoding
+        from streamflow.tasks.detector import Detector
+
+        decoding = Decoding(card, self.threshold, self.iou, self.only, self.labels, self.format, self.priors)
+        return Detector(card, self._stated(), decoding, self.tile)
+
+    async def __call__(self, frame: Frame | Crops) -> Detections:
+        return cast(Detections, await self._run(frame))
+
+
+@_model_stage
+@dataclass(kw_only=True, eq=False)
+class classify(_PictureStage):
+    """Names what is in each picture or sound, as `Classes`, best first.
+
+    Crops give `Detections` instead: the same boxes and ids, each with its best label. Sound is gathered
+    until the model's window is full, with gaps meanwhile; put `window` first for windows that overlap.
+
+    - `model`: a path, a name in the zoo (`imagenet`, `yamnet`), `hf://owner/repo/file`, or a callable.
+    - `top_k`: the most classes that are reported.
+    - `threshold`: the lowest score that is reported. A crop with no class as high gets an empty label.
+    - `only`: the labels to report.
+    - `labels`: a file or a list, in place of the model's own. With neither, classes go by their numbers.
+    - `activation`: `softmax` if the model gives logits for classes that exclude each other, `sigmoid` for
+      those of a multi-label model, or `none`. By default, outputs outside 0–1 go through softmax.
+    """
+
+    model: ModelOption = "imagenet"
+    top_k: int = 5
+    threshold: float = 0.0
+    only: Sequence[str] | None = None
+    labels: LabelsOption = None
+    activation: Literal["softmax", "sigmoid", "none"] | None = None
+
+    def _task(self, card: "Card") -> "Task":
+        from streamflow.tasks.classifier import PictureClassifier, Ranking, SoundClassifier, takes_sound
+
+        ranking = Ranking(card, self.top_k, self.threshold, self.only, self.labels, self.activation)
+        if takes_sound(card):
+            return SoundClassifier(card, ranking, upstream_option("audio", "rate"))
+        return PictureClassifier(card, self._stated(), ranking)
+
+    async def __call__(self, item: Frame | Crops | NDArray[Any]) -> Classes | Detections | Gap:
+        return cast(Classes | Detections | Gap, await self._run(item))
+
+
+@_model_stage
+@dataclass(kw_only=True, eq=False)
+class keypoints(_PictureStage):
+    """Finds the points of a body or a face, in the frame's pixels.
+
+    MoveNet and the face mesh see one subject, so give them crops to have one for each detection, with
+    its id. YOLO's pose models find everyone in the frame.
+
+    - `model`: a path, a name in the zoo (`pose`, `face-mesh`), `hf://owner/repo/file`, or a callable.
+    - `threshold`: a subject with no point that scores this much is left out.
+    """
+
+    model: ModelOption = "pose"
+    threshold: float = 0.3
+
+    def _task(self, card: "Card") -> "Task":
+        from streamflow.tasks.landmarks import DetectedLandmarks, Landmarks
+
+        return (DetectedLandmarks if card.metadata.keypoints else Landmarks)(
+            card, self._stated(), self.threshold
+        )
+
+    async def __call__(self, frame: Frame | Crops) -> Keypoints:
+        return cast(Keypoints, await self._run(frame))
+
+
+@_model_stage
+@dataclass(kw_only=True, eq=False)
+class segment(_PictureStage):
+    """Gives each pixel of the frame a class, as a `Mask`.
+
+    - `model`: a path, a name in the zoo (`deeplab`, `selfie`), `hf://owner/repo/file`, or a callable.
+    - `labels`: a file or a list, in place of the model's own. It may leave out the background.
+    - `threshold`: for a model with one class, the probability from which a pixel belongs to it.
+    """
+
+    model: ModelOption = "deeplab"
+    labels: LabelsOption = None
+    threshold: float = 0.5
+
+    def _task(self, card: "Card") -> "Task":
+        from streamflow.tasks.segmenter import Segmenter
+
+        return Segmenter(card, self._stated(), self.labels, self.threshold)
+
+    async def __call__(self, frame: Frame) -> Mask:
+        return cast(Mask, await self._run(frame))

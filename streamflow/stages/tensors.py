@@ -1,0 +1,129 @@
+"""Stages that shape tensors on their way to `infer`, and read those that come from it."""
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from streamflow.graph.ports import In, Out
+from streamflow.graph.stage import stage
+from streamflow.runtime.context import context
+from streamflow.stages.serving import upstream_option
+from streamflow.values.detections import Detections
+from streamflow.values.frame import Frame
+
+log = logging.getLogger(__name__)
+
+FitOption = Literal["stretch", "letterbox", "crop"]
+
+
+@stage
+class transform:
+    """Makes a tensor of a frame, or changes a tensor: resizes, computes (x × scale − mean) / std, and casts.
+
+    - `size`: [width, height], or one side.
+    - `fit`: how a frame of another shape gets to that size: `stretch`, `letterbox` or `crop`.
+    - `padding`: the grey level of a letterbox's bars.
+    - `bgr`: put blue first.
+    - `scale`: a factor; or the [low, high] that 0 to 255 become, such as `[-1, 1]`.
+    - `mean`, `std`: one number, or one for each channel.
+    - `dtype`: by default `float32` if anything is computed, else unchanged. Whole numbers are rounded
+      and clipped.
+    - `layout`: `nhwc`, `nchw`, `hwc` or `chw`. A frame gets `nhwc`. A tensor keeps its axes, or is taken
+      to have its channels last.
+    """
+
+    def __init__(
+        self,
+        *,
+        size: int | tuple[int, int] | None = None,
+        fit: FitOption = "stretch",
+        padding: int = 0,
+        bgr: bool = False,
+        scale: float | tuple[float, float] = 1.0,
+        mean: float | Sequence[float] = 0.0,
+        std: float | Sequence[float] = 1.0,
+        dtype: str | None = None,
+        layout: str | None = None,
+    ) -> None:
+        from streamflow.tasks.transforming import Transform
+
+        self._transform = Transform(size, fit, padding, bgr, scale, mean, std, dtype, layout)
+
+    def __call__(self, item: Any) -> NDArray[Any]:
+        return self._transform(item)
+
+
+@stage(restamps=True)
+class window:
+    """Regroups a stream into windows of one length, each with the time of the item that completed it.
+
+    Arrays, such as sound, are joined along their first axis. Other values are gathered into tuples.
+    The windows are a new branch, so read them beside their source with `latest()`.
+
+    - `size`: the samples, or the values, in a window.
+    - `hop`: from the start of one window to the start of the next; by default `size`.
+    - `pad`: also send what is left at the end: an array filled up with zeros, or a short tuple.
+    """
+
+    def __init__(self, *, size: int, hop: int | None = None, pad: bool = False) -> None:
+        from streamflow.tasks.windows import Windows
+
+        self._windows, self._pad = Windows(size, hop), pad
+
+    async def __call__(self, items: In[Any], out: Out[Any]) -> None:
+        time, filled = 0.0, False
+        async for packet in items:
+            time = packet.time
+            for full in self._windows.push(packet.value):
+                filled = True
+                await out.send(full, time=time)
+        if (rest := self._windows.rest()) is not None:
+            if self._pad:
+                await out.send(rest, time=time)
+            elif not filled:
+                log.warning(
+                    "%s: the stream ended before one window was full. Set pad=True to send it.",
+                    context().name,
+                )
+
+
+@stage
+class decode:
+    """Reads a detector's outputs as `Detections`: the last step of `detect`, for use after `infer`.
+
+    With the frames as a second input, boxes are in their pixels; else in those of the model's input.
+    Straight after `infer` it knows the model's labels, size and quantization.
+
+    - `threshold`, `iou`, `only`, `labels`, `format`, `priors`: as for `detect`.
+    - `size`, `fit`: the [width, height] of the model's input, and how frames were brought to it; by
+      default those of the `transform` before it.
+    """
+
+    def __init__(
+        self,
+        *,
+        threshold: float = 0.5,
+        iou: float = 0.45,
+        only: Sequence[str] | None = None,
+        labels: Sequence[str] | str | Path | None = None,
+        format: str | Callable[..., Any] | None = None,
+        priors: str | Path | None = None,
+        size: int | tuple[int, int] | None = None,
+        fit: FitOption | None = None,
+    ) -> None:
+        from streamflow.tasks.decoding import Decoding
+        from streamflow.tasks.unpacking import Unpacker
+
+        self._unpack = Unpacker(
+            lambda card: Decoding(card, threshold, iou, only, labels, format, priors),
+            size or upstream_option("transform", "size"),
+            fit or upstream_option("transform", "fit") or "stretch",
+        )
+
+    def __call__(
+        self, tensors: tuple[Any, ...] | list[Any] | NDArray[Any], frame: Frame | None = None
+    ) -> Detections:
+        return self._unpack(tensors, (frame.width, frame.height) if frame else None)

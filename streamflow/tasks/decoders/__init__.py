@@ -1,0 +1,1 @@
+"""What the outputs of each family of detectors mean."""

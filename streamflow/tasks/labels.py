@@ -1,0 +1,110 @@
+"""Names for a model's class numbers."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from streamflow.core.errors import OptionError, did_you_mean
+
+Labels = tuple[str, ...]
+
+UNUSED = "???"
+_BACKGROUND = {UNUSED, "background", "bg", "unlabeled", "unlabelled", "dummy", "n/a"}
+_NUMBERED = re.compile(r"(\d{1,6})(?:\s*[:,;]\s*|\s+)(\S.*)")
+_MAX_BYTES = 16 << 20
+
+
+def read_labels(source: Path | str | Sequence[str]) -> Labels:
+    """Labels from a list, a text file, or a YAML or JSON file such as Ultralytics' `data.yaml`."""
+    if not isinstance(source, Path | str):
+        return tuple(map(str, source))
+    path = Path(source).expanduser()
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise OptionError(f"{path} is over {_MAX_BYTES >> 20} MB, too large for a label file.")
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise OptionError(f"Cannot read the label file {path}: {error.strerror}.") from error
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise OptionError(
+            f"The label file {path} is not UTF-8 text. Save it as UTF-8, one label on each line."
+        )
+    if path.suffix.lower() in (".yaml", ".yml", ".json"):
+        return _structured(text, path)
+    return parse_labels(text, str(path))
+
+
+def parse_labels(text: str, name: str) -> Labels:
+    """One label on each line, in the order of the classes; or each after its number, as in `0 person`."""
+    lines = [line.strip() for line in text.strip().splitlines()]
+    written = [line for line in lines if line]
+    if not written:
+        raise OptionError(f"The label file {name} is empty.")
+    numbered = [match for line in written if (match := _NUMBERED.fullmatch(line))]
+    by_number = {int(match[1]): match[2] for match in numbered}
+    if len(by_number) == len(written) and min(by_number) <= 1:  # Not labels such as "5 euros".
+        return labels_from_mapping(by_number)
+    return tuple(line or UNUSED for line in lines)
+
+
+def labels_from_mapping(names: Mapping[Any, Any]) -> Labels:
+    by_number = {int(number): str(label) for number, label in names.items()}
+    return tuple(by_number.get(number, UNUSED) for number in range(max(by_number) + 1))
+
+
+def _structured(text: str, path: Path) -> Labels:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        names = YAML(typ="base").load(text)
+        if isinstance(names, dict):
+            names = names.get("names", names.get("id2label", names))
+        if isinstance(names, list) and names:
+            return tuple(map(str, names))
+        return labels_from_mapping(names)
+    except (YAMLError, AttributeError, ValueError) as error:
+        raise OptionError(
+            f"{path} holds no labels: no list or mapping from class numbers, at the top or under `names`."
+        ) from error
+
+
+def is_background(label: str) -> bool:
+    return label.strip("_ ").lower() in _BACKGROUND
+
+
+def fit_labels(labels: Labels | None, classes: int, *, background: bool = False) -> Labels:
+    """Exactly one label for each of a model's classes; their numbers, if there are no `labels`.
+
+    `background` says that the model's class 0 is the background, which `labels` may then leave out.
+    """
+    if labels is None:
+        return tuple(map(str, range(classes)))
+    if len(labels) == classes:
+        return labels
+    if len(labels) == classes + 1 and is_background(labels[0]):
+        return labels[1:]
+    if len(labels) == classes - 1 and background and not is_background(labels[0]):
+        return ("background", *labels)
+    raise OptionError(
+        f"There are {len(labels)} labels, but the model has {classes} classes, so the names would be wrong. "
+        "Set labels= to the list that it was trained with, one for each class."
+    )
+
+
+def class_numbers(only: str | Sequence[str], labels: Labels) -> list[int]:
+    """The classes that `only` names. Refuses a name that the model does not know."""
+    wanted = [only] if isinstance(only, str) else list(map(str, only))
+    for name in wanted:
+        if name not in labels:
+            known = ", ".join(labels[:12]) + (", …" if len(labels) > 12 else "")
+            unnamed = labels == fit_labels(None, len(labels))
+            mend = " It names none of its classes: set labels= to a file or a list." if unnamed else ""
+            raise OptionError(
+                f"only= names {name!r}, which is not a label of this model."
+                + (mend or did_you_mean(name, labels) or f" It has: {known}.")
+            )
+    return [number for number, label in enumerate(labels) if label in wanted]

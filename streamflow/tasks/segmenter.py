@@ -1,0 +1,116 @@
+"""Gives each pixel of a frame its class."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from streamflow.core.errors import OptionError
+from streamflow.tasks.card import (
+    Array,
+    Card,
+    Invoke,
+    Shape,
+    Task,
+    are_probabilities,
+    check_fraction,
+    shapes_of,
+    sigmoid,
+)
+from streamflow.tasks.labels import Labels, fit_labels, read_labels
+from streamflow.tasks.picture import Habits, PictureInput, Stated, frame_of
+from streamflow.tasks.placement import Placement
+from streamflow.values.frame import Frame
+from streamflow.values.mask import Mask
+
+
+class Segmenter(Task):
+    """Reads a score for each class at each pixel, one probability at each pixel, or class numbers."""
+
+    def __init__(
+        self,
+        card: Card,
+        stated: Stated,
+        labels: Path | str | Sequence[str] | None = None,
+        threshold: float = 0.5,
+    ) -> None:
+        if stated.fit == "crop":
+            raise OptionError("fit='crop' would leave part of the frame without a class. Use 'letterbox'.")
+        self._card, self._input = card, PictureInput(card, stated)
+        self._labels = card.metadata.labels if labels is None else read_labels(labels)
+        self._threshold = check_fraction("threshold", threshold)
+        self._planar = lru_cache(maxsize=4)(self._channels_come_first)
+
+    def open(self, invoke: Invoke) -> None:
+        def recognise(shapes: tuple[Shape, ...]) -> Habits:
+            channels = shapes[0][1 if self._planar(shapes) else -1] if len(shapes[0]) == 4 else 1
+            if channels > 1:
+                self._names(channels)
+            return Habits()
+
+        self._input.open(invoke, recognise)
+
+    def _channels_come_first(self, shapes: tuple[Shape, ...]) -> bool:
+        shape = shapes[0]
+        if len(shape) not in (3, 4) or shape[0] != 1 or sorted(shape)[-2] == 1 or self._card.metadata.task:
+            raise self._card.misfit(
+                "a semantic segmenter", shapes, "Use detect, classify, keypoints or infer."
+            )
+        if len(shape) == 3:
+            return False
+        _, first, second, third = shape
+        if self._input.size:
+            aspect = self._input.size[0] / self._input.size[1]
+            planar, interleaved = (
+                abs(ratio / aspect - 1) < 0.05 for ratio in (third / second, second / first)
+            )
+            if planar or interleaved:
+                return planar and (not interleaved or self._input.planar)
+        return first < third
+
+    def _names(self, classes: int) -> Labels:
+        return fit_labels(self._labels, classes, background=True)
+
+    def __call__(self, invoke: Invoke, item: Frame) -> Mask:
+        frame = frame_of(item)
+        tensor, placement = self._input(frame)
+        outputs = invoke(tensor)
+        planar, scores = self._planar(shapes_of(outputs)), outputs[0][0]
+        if scores.ndim == 3 and (classes := scores.shape[0 if planar else 2]) > 1:
+            grid, labels = _best_class(scores, planar), self._names(classes)  # Quantization keeps the order.
+        else:
+            grid, labels = self._one_channel(self._card.real(outputs[:1])[0].squeeze())
+        return Mask(_without_padding(grid, placement), labels, frame.width, frame.height)
+
+    def _one_channel(self, values: Array) -> tuple[Array, Labels]:
+        if values.dtype.kind == "f" and (are_probabilities(values) or (values != np.rint(values)).any()):
+            probabilities = values if are_probabilities(values) else sigmoid(values)
+            labels = self._names(2) if self._labels else ("background", "foreground")
+            return probabilities >= self._threshold, labels
+        classes = int(values.max()) + 1
+        return values, self._labels if self._labels and classes <= len(self._labels) else self._names(classes)
+
+
+def _best_class(scores: Array, planar: bool) -> Array:
+    """`argmax` over the classes. NumPy's own is slow along a short or a leading axis."""
+    classes = scores.shape[0 if planar else 2]
+    if classes > 64 and not planar:
+        best: Array = scores.argmax(axis=2)
+        return best
+    if planar:
+        planes = scores
+    else:
+        rows = scores.reshape(-1, classes)
+        planes = cv2.transpose(rows if rows.itemsize == 1 else rows.astype(np.float32, copy=False))
+        planes = planes.reshape(classes, *scores.shape[:2])
+    # Of the classes with the top score, the first has the highest rank.
+    ranks = np.arange(classes, 0, -1, dtype=np.min_scalar_type(classes))[:, None, None]
+    return np.asarray(classes - ((planes == planes.max(axis=0)) * ranks).max(axis=0, initial=1))
+
+
+def _without_padding(grid: Array, placement: Placement) -> Array:
+    zoom = np.divide(grid.shape[::-1], placement.size)
+    left, top, right, bottom = np.rint(np.multiply(placement.target, [*zoom, *zoom])).astype(int)
+    return grid[top : max(bottom, top + 1), left : max(right, left + 1)]
