@@ -17,7 +17,7 @@ import numpy as np
 
 from streamflow.core.errors import OutputError
 
-_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=lambda value: _unwrap(value))
+_ENCODER = json.JSONEncoder(allow_nan=False, default=lambda value: _unwrap(value))
 
 
 def plain(value: object) -> Any:
