@@ -34,7 +34,7 @@ def layer(inputs, outputs, stride=1, dilation=1):
 
 
 class Net(nn.Module):
-    """Anchor-free: each cell of an 8-pixel grid gives the distances to a box's sides and a score for each class."""
+    """Anchor-free: each 8-pixel cell gives the distances to a box's sides, and a score for each class."""
 
     def __init__(self):
         super().__init__()

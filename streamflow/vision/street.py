@@ -6,7 +6,7 @@ ebbs, and each walker drifts about their place, so that nothing moves at a const
 
 import math
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -64,8 +64,7 @@ class Street:
 
     def __init__(self, seed: int = 0, size: tuple[int, int] = (WIDTH, HEIGHT)) -> None:
         self._seed = seed
-        self._size = size
-        self._backdrop = draw_backdrop(seed, *size)
+        self._size = size[0], size[1]
         self._sprite = lru_cache(16 * POSES)(draw_sprite)
         self._dice: Callable[..., list[float]] = lru_cache(256)(_dice)
 
@@ -90,6 +89,10 @@ class Street:
             inside, None, [actor.kind for actor in actors], [actor.id for actor in actors]
         )
         return everything[in_view >= _IN_VIEW * (whole[:, 2:] - whole[:, :2]).prod(axis=1)]
+
+    @cached_property
+    def _backdrop(self) -> Pixels:
+        return draw_backdrop(self._seed, *self._size)
 
     def _actors(self, time: float) -> Iterator[_Actor]:
         across, down = self._size[0] / WIDTH, self._size[1] / HEIGHT

@@ -1,5 +1,7 @@
 """What stands still in the generated street: sky, shops, pavements, road, trees and lamps."""
 
+from itertools import pairwise
+
 import cv2
 import numpy as np
 
@@ -80,7 +82,7 @@ def _shop(pen: Pen, random: np.random.Generator, left: float, right: float) -> N
             goods = [channel * 0.5 + 76 for channel in random.choice(PAINTS).tolist()]
             pen.box(x, shelf - random.uniform(4, 11), x + 5, shelf, goods)
     stripes = np.linspace(left - 2, right + 2, int(right - left) // 20 * 2 + 2).tolist()
-    for place, (x1, x2) in enumerate(zip(stripes, stripes[1:], strict=False)):
+    for place, (x1, x2) in enumerate(pairwise(stripes)):
         cloth = _TRIM if place % 2 else paint
         pen.oval((x1 + x2) / 2, 193, (x2 - x1) / 2, 5, shade(cloth, 0.8))
         pen.box(x1, 174, x2, 191, cloth)

@@ -1,0 +1,80 @@
+"""The dashboard's port and thread.
+
+The port is taken at once, so that a clash stops the run before it starts. The server itself is not even
+imported until someone connects. It has a thread and an event loop of its own: browsers keep real time
+when the pipeline's is virtual, and nothing that they do is on the pipeline's loop.
+"""
+
+import errno
+import logging
+import selectors
+import socket
+import threading
+from typing import Self
+
+import anyio
+
+from streamflow.core.errors import OutputError
+from streamflow.core.threads import in_thread
+from streamflow.web.access import Access
+from streamflow.web.board import Board
+
+logger = logging.getLogger(__name__)
+
+_SEND_BUFFER = 256 * 1024
+"""Kept small: a slow viewer then skips pictures instead of falling seconds behind."""
+
+
+class Server:
+    """Serves `board` at `url` while it is entered. It holds no cancel scope, so any task may exit it."""
+
+    def __init__(self, access: Access) -> None:
+        self.access = access
+        self.board = Board()
+
+    async def __aenter__(self) -> Self:
+        listener = await in_thread(listen, self.access.host, self.access.port)
+        self.url = self.access.url(listener.getsockname()[1])
+        self._stopper, stopped = socket.socketpair()
+        self._thread = threading.Thread(
+            target=self._serve, args=(listener, stopped), name="streamflow dashboard", daemon=True
+        )
+        self._thread.start()
+        logger.info("Watch at %s", self.url)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._stopper.close()
+        with anyio.CancelScope(shield=True):
+            await in_thread(self._thread.join, 0.45)
+
+    def _serve(self, listener: socket.socket, stopped: socket.socket) -> None:
+        with listener, stopped:
+            with selectors.DefaultSelector() as selector:
+                selector.register(listener, selectors.EVENT_READ)
+                selector.register(stopped, selectors.EVENT_READ)
+                if any(key.fileobj is stopped for key, _ in selector.select()):
+                    return
+            from streamflow.web.connections import serve
+            from streamflow.web.routes import dashboard
+
+            anyio.run(serve, dashboard(self.board, self.access), listener, stopped)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """A listening socket. Raises `OutputError` with the mend."""
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            fault = "it is already in use. Stop the other program, or set port to another (0 takes any)"
+        elif error.errno == errno.EACCES:
+            fault = "permission was denied. Set port to a number above 1023"
+        else:
+            fault = f"{error.strerror}. Set host to an address of this machine, or to 0.0.0.0 for all"
+        raise OutputError(f"Cannot listen on port {port} of {host}: {fault}.") from None
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,91 @@
+"""Runs pipelines on a loop in the background, so that a test can be an ordinary, blocking viewer."""
+
+import http.client
+import json
+import time
+from contextlib import closing, contextmanager
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import cv2
+import numpy as np
+from anyio.from_thread import start_blocking_portal
+
+import streamflow as sf
+from streamflow.runtime.shared import Shared
+from streamflow.stages import preview
+
+RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
+
+
+def flat(colour, width=160, height=90):
+    return sf.Frame(np.full((height, width, 3), colour, np.uint8))
+
+
+def decoded(jpeg):
+    return cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)
+
+
+def colour_of(jpeg):
+    return tuple((decoded(jpeg)[0, 0] > 127) * 255)
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return outcome
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+
+class Camera:
+    """A running preview that the test feeds."""
+
+    def __init__(self, portal, pipeline, inlet, shown):
+        self._portal, self._pipeline, self._inlet, self._shown = portal, pipeline, inlet, shown
+        notes = (stage.notes for stage in self.report().stages.values())
+        self.port = urlsplit(next(note["url"] for note in notes if "url" in note)).port
+        self.url = f"http://127.0.0.1:{self.port}/"
+
+    def show(self, frame):
+        return self._portal.call(self._pipeline.ask, self._inlet, frame, self._shown)
+
+    def report(self):
+        return self._portal.call(self._pipeline.report)
+
+    @contextmanager
+    def open(self, path, **headers):
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)) as connection:
+            connection.request("GET", path, headers=headers)
+            with connection.getresponse() as response:
+                yield response
+
+    def get(self, path, **headers):
+        with self.open(path, **headers) as response:
+            return Answer(response.status, response.headers, response.read())
+
+    def state(self, query=""):
+        return json.loads(self.get(f"/state{query}").body)
+
+
+@contextmanager
+def cameras():
+    """Gives `camera(copy=, beside=, **options)`, a context manager. `beside(frames)` lists further streams."""
+    with start_blocking_portal() as portal:
+        shared = Shared()
+
+        @contextmanager
+        def camera(copy=None, beside=lambda frames: [], port=0, **options):
+            inlet = sf.Inlet(max_lag=60)
+            shown = preview(inlet.stream, port=port, **options)
+            started = sf.start(shown, *beside(inlet.stream), shared=shared, copy=copy)
+            with portal.wrap_async_context_manager(started) as pipeline:
+                yield Camera(portal, pipeline, inlet, shown)
+
+        yield camera

@@ -1,0 +1,61 @@
+import json
+
+import pytest
+
+import streamflow as sf
+from streamflow.testing import delay, simulate
+from streamflow.web.run_view import RunView
+
+
+def described(*streams):
+    """What the dashboard would show at the end of a simulated run."""
+    shown = []
+
+    @sf.stage
+    class Look:
+        async def __aenter__(self):
+            self.view = RunView(sf.context())
+            return self
+
+        async def __aexit__(self, *_):
+            shown.append(self.view.describe())
+
+        async def __call__(self, item):
+            return item
+
+    simulate(Look(streams[0], name="look"), *streams[1:])
+    return json.loads(json.dumps(shown[0], allow_nan=False))
+
+
+@sf.stage(inline=True)
+def pair(item, other):
+    return item
+
+
+@sf.stage(inline=True)
+def ring(item: sf.Packet[int]) -> sf.Event:
+    return sf.Event("ring", "bell", item.time, {"n": item.value, "from": "rtsp://me:hunter2@camera/"})
+
+
+def test_the_graph_has_its_branches_edges_and_figures():
+    frames = sf.feed(range(2000), every=0.1)
+    slow = delay(frames.desync(), seconds=0.25, name="slow")
+    run = described(pair(frames, slow.latest()))
+    nodes = {node["name"]: node for node in run["nodes"]}
+    assert [node["branch"] for node in nodes.values()] == [0, 1, 1, 0, 0]
+    assert [edge["kind"] for node in nodes.values() for edge in node["inputs"]] == [
+        *("desync", "plain", "plain", "latest", "plain")
+    ]
+    assert nodes["slow"]["figures"] == ["4.0 a second", "250 ms, p99 250 ms"]
+    assert "'slow'" in run["bottleneck"]
+    (series,) = run["delays"]
+    assert series["name"] == "slow" and 115 <= len(series["points"]) <= 120
+    assert max(delay for _, delay in series["points"]) == pytest.approx(0.3)
+
+
+def test_events_are_the_newest_each_once_and_without_passwords():
+    rung = ring(sf.feed(range(200), every=0.1))
+    events = described(delay(rung, seconds=0))["events"]
+    assert [event["details"] for event in events] == [
+        f"n {n}, from rtsp://me:***@camera/" for n in range(199, 149, -1)
+    ]
