@@ -39,7 +39,7 @@ def desync(
 def sync(*streams: Stream[Any], tolerance: float = 0.0, name: str | None = None) -> tuple[Stream[Any], ...]:
     """Match the items of different sources by time, and return a stream of one new branch for each.
 
-    A match has one item of each stream, all within `tolerance` seconds, and takes the time of the latest.
+    A match has one item of each stream, all within `tolerance` seconds, and takes the time of the first.
     Items without a match are dropped. It ends when any stream does.
     """
     edges = _edges("sync", streams, 2)

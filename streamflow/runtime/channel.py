@@ -1,0 +1,157 @@
+"""The plain edge: a short queue between two tasks.
+
+    writer ── put() ──▶ [ ][ ] ── wait(), pop() ──▶ reader
+
+`put` never blocks, so a writer can hand a packet to all its readers, and run those that are fused, in one
+step. A channel that has filled up tells its writer, which waits in `drain()` before its next item.
+
+A join can need more lookahead than a channel holds: a window under a batch `latest()`, say. Then tasks wait
+for each other in a ring, and the full channel in that ring is deepened by one (Parks' algorithm). So no legal
+graph deadlocks, and a channel grows only as deep as the graph needs.
+"""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from streamflow.core.packet import Packet
+from streamflow.runtime.flight import Exit
+
+DEPTH = 2
+
+
+@dataclass
+class Traffic:
+    """How many tasks of one run wait in the two ways that a ring needs."""
+
+    writers: int = 0
+    joins: int = 0
+
+
+class Actor:
+    """A task that reads or writes channels."""
+
+    def __init__(self, traffic: Traffic, *, joins: bool = False) -> None:
+        self.full: list[Channel] = []
+        self.blocked_on: Channel | None = None
+        self._traffic = traffic
+        self._joins = joins
+        self._loop = asyncio.get_running_loop()
+
+    async def drain(self) -> None:
+        """Wait until every channel that this task has filled has room."""
+        while self.full:
+            channel = self.full[-1]
+            if len(channel.items) < channel.depth:
+                self.full.pop()
+                continue
+            channel.room = self._loop.create_future()
+            self._traffic.writers += 1
+            try:
+                await self._block(channel, channel.room)
+            finally:
+                self._traffic.writers -= 1
+
+    async def starve(self, channel: "Channel") -> None:
+        """Wait until `channel` gains a packet or ends."""
+        channel.arrival = self._loop.create_future()
+        self._traffic.joins += self._joins
+        try:
+            await self._block(channel, channel.arrival)
+        finally:
+            self._traffic.joins -= self._joins
+
+    def _block(self, channel: "Channel", future: asyncio.Future[None]) -> asyncio.Future[None]:
+        self.blocked_on = channel
+        if self._traffic.joins and self._traffic.writers:
+            self._break_ring()
+        return future
+
+    def _break_ring(self) -> None:
+        actor, full = self, None
+        while (channel := actor.blocked_on) is not None:
+            writing = actor is channel.writer
+            awaited = channel.room if writing else channel.arrival
+            if awaited is None or awaited.done():
+                return
+            if writing and (full is None or channel.depth < full.depth):
+                full = channel
+            actor = channel.reader if writing else channel.writer
+            if actor is self:
+                assert full is not None  # The graph has no cycle, so a ring goes against some edge.
+                full.deepen(len(full.items) + 1)
+                return
+
+
+class Channel:
+    """Carries every packet, in order, from one writer to one reader."""
+
+    def __init__(self, label: str, writer: Actor, reader: Actor, depth: int = DEPTH) -> None:
+        self.label = label
+        self.writer = writer
+        self.reader = reader
+        self.depth: float = depth
+        self.items: deque[Packet[Any]] = deque()
+        self.ended = False
+        self.exit: Exit | None = None
+        """Set if the reader is where items leave their branch."""
+        self.room: asyncio.Future[None] | None = None
+        self.arrival: asyncio.Future[None] | None = None
+
+    def put(self, packet: Packet[Any]) -> None:
+        if self.ended:
+            return
+        self.items.append(packet)
+        if len(self.items) >= self.depth:
+            self.writer.full.append(self)
+        if self.arrival is not None:
+            self._wake_reader()
+
+    def end(self) -> None:
+        """No more packets will come."""
+        self.ended = True
+        self._wake_reader()
+
+    async def wait(self, count: int = 1) -> bool:
+        """Wait until `count` packets are here; false if they never will be. Cancelling it loses nothing."""
+        while len(self.items) < count:
+            if self.ended:
+                return False
+            await self.reader.starve(self)
+        return True
+
+    def pop(self) -> Packet[Any]:
+        packet = self.items.popleft()
+        if self.room is not None:
+            self._wake_writer()
+        return packet
+
+    def release(self, packet: Packet[Any]) -> None:
+        """The reader is done with `packet`."""
+        if self.exit is not None:
+            self.exit.put(packet)
+
+    def deepen(self, depth: float) -> None:
+        self.depth = depth
+        self._wake_writer()
+
+    def close(self) -> None:
+        """The reader has gone: discard what is here and what comes, and hold no one up."""
+        self.items.clear()
+        self.end()
+        self._wake_writer()
+        if self.exit is not None:
+            self.exit.end()
+
+    def _wake_reader(self) -> None:
+        future, self.arrival = self.arrival, None
+        if future is not None and not future.done():
+            self.reader.blocked_on = None
+            future.set_result(None)
+
+    def _wake_writer(self) -> None:
+        future, self.room = self.room, None
+        if future is not None and not future.done():
+            self.writer.blocked_on = None
+            future.set_result(None)

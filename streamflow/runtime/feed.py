@@ -1,0 +1,125 @@
+"""Sources whose items come from the program itself."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterable, Callable, Collection, Iterable
+from contextlib import closing
+from itertools import count
+from typing import Any, Generic, TypeVar
+
+from streamflow.core.errors import Closed, GraphError
+from streamflow.core.packet import Gap
+from streamflow.core.threads import Worker
+from streamflow.graph.ports import Out
+from streamflow.graph.stage import stage
+from streamflow.graph.stream import MAX_LAG, OnError, Stream, check_number
+
+T = TypeVar("T")
+
+_END = object()
+
+
+def feed(
+    values: Iterable[T | Gap] | AsyncIterable[T | Gap],
+    every: float | None = None,
+    live: bool | None = None,
+    *,
+    name: str | None = None,
+    on_error: OnError = "raise",
+    max_lag: float = MAX_LAG,
+) -> Stream[T]:
+    """A source of `values`. Item n has time n × `every`, or n without it.
+
+    It is live by default if `every` is given or `values` is async. Without `every`, the items of a live async
+    iterable are stamped as they arrive. A generator may block: it is read on a thread.
+    """
+    if not isinstance(values, Iterable | AsyncIterable):
+        raise GraphError(f"feed takes an iterable or an async iterable, not {type(values).__name__}.")
+    if every is not None:
+        check_number("feed", "every", every, zero=True)
+    is_async = isinstance(values, AsyncIterable)
+    if live is None:
+        live = every is not None or is_async
+    if every is None and not (live and is_async):
+        every = 1.0
+    return _feed(values=values, every=every, live=live, name=name, on_error=on_error, max_lag=max_lag)
+
+
+@stage(name="feed", live=lambda options: options["live"])
+async def _feed(out: Out[Any], *, values: Any, every: float | None, live: bool) -> None:
+    times = (None if every is None else number * every for number in count())
+    if isinstance(values, AsyncIterable):
+        async for value in values:
+            await out.send(value, time=next(times))
+    elif isinstance(values, Collection):
+        for value, time in zip(values, times, strict=False):
+            await out.send(value, time=time)
+    else:
+        with closing(Worker("feed")) as worker:
+            iterator = await worker.call(iter, values)
+            while (value := await worker.call(next, iterator, _END)) is not _END:
+                await out.send(value, time=next(times))
+
+
+class Inlet(Generic[T]):
+    """A live source that a service pushes values into. It serves one run at a time.
+
+    While the graph is busy, values wait for `max_lag` seconds at most; raise it to serve bursts in full.
+    """
+
+    def __init__(self, *, name: str | None = None, max_lag: float = MAX_LAG) -> None:
+        self.stream: Stream[T] = _Reader(inlet=self, name=name, max_lag=max_lag)
+        self._values: deque[tuple[T, Callable[[int], None] | None]] = deque()
+        self._changed: asyncio.Event | None = None
+        self._closed = self._run_over = False
+
+    async def send(self, value: T) -> None:
+        """Offer a value; it does not wait for the graph. Raises `Closed` after `close()` or the run's end."""
+        self.offer(value, None)
+        await asyncio.sleep(0)
+
+    def offer(self, value: T, numbered: Callable[[int], None] | None) -> None:
+        """`send` without a pause. `numbered` is told the value's `seq` just before it enters the graph."""
+        if self._closed or self._run_over:
+            raise Closed("The inlet is closed." if self._closed else "The inlet's run has ended.")
+        self._values.append((value, numbered))
+        self._wake()
+
+    def close(self) -> None:
+        """End the stream, after the values already sent."""
+        self._closed = True
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._changed:
+            self._changed.set()
+
+
+@stage(name="inlet", live=True)
+class _Reader:
+    def __init__(self, *, inlet: Inlet[Any]) -> None:
+        self._inlet = inlet
+
+    async def __aenter__(self) -> None:
+        if self._inlet._changed:
+            raise GraphError("This inlet already feeds another run. Make one Inlet for each.")
+        self._inlet._changed = self._changed = asyncio.Event()
+        self._inlet._run_over = False
+
+    async def __aexit__(self, *outcome: object) -> None:
+        self._inlet._changed = None
+        self._inlet._run_over = True
+        self._inlet._values.clear()
+
+    async def __call__(self, out: Out[Any]) -> None:
+        values, seq = self._inlet._values, 0
+        while values or not self._inlet._closed:
+            if not values:
+                self._changed.clear()
+                await self._changed.wait()
+                continue
+            value, numbered = values.popleft()
+            if numbered:
+                numbered(seq)
+            seq += 1
+            await out.send(value)

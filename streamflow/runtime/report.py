@@ -1,0 +1,116 @@
+"""The report: what each stage and edge of a run has done, and where its time and its items went."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from streamflow.runtime.stats import EdgeStats, StageStats
+
+
+@dataclass(frozen=True)
+class StageReport:
+    """Unless it restamps, a stage answers each item `taken` with one value `sent` or one of its `gaps`."""
+
+    name: str
+    use: str
+    branch: str
+    """The name of the stage that starts its branch."""
+    taken: int
+    sent: int
+    gaps: int
+    errors: int
+    drops: Mapping[str, int]
+    """What it dropped itself, by reason."""
+    rate: float
+    """Values sent per second, over the whole run."""
+    median: float | None
+    """Seconds for one item, over the recent ones; likewise `p99`."""
+    p99: float | None
+    load: float
+    """The share of the run's time that it worked, from 0 to 1."""
+    notes: Mapping[str, Any]
+    """What the stage says of itself, such as `accelerator` or a camera's `state`."""
+
+    @classmethod
+    def of(cls, name: str, use: str, branch: str, stats: StageStats, seconds: float) -> Self:
+        rate, load = (
+            (stats.sent / seconds, stats.busy / stats.concurrency / seconds) if seconds else (0.0, 0.0)
+        )
+        counts = stats.taken, stats.sent, stats.gaps, stats.errors, dict(stats.drops)
+        return cls(name, use, branch, *counts, rate, *_spread(stats.times), min(load, 1.0), dict(stats.notes))
+
+
+@dataclass(frozen=True)
+class EdgeReport:
+    """An edge where items can be dropped: `offered == delivered + waiting + sum(drops.values())`.
+
+    `kind` is `source`, `desync` or `sync` for the entrance of a branch, or `latest` or `unseen`.
+    """
+
+    source: str
+    target: str
+    kind: str
+    offered: int
+    delivered: int
+    waiting: int
+    drops: Mapping[str, int]
+    age_median: float | None
+    """At an entrance, seconds from an item's time until the branch was done with it. Otherwise, how much
+    older the value was than the item that read it. Likewise `age_p99`."""
+    age_p99: float | None
+
+    @classmethod
+    def of(cls, stats: EdgeStats) -> Self:
+        waiting = stats.offered - stats.delivered - stats.drops.total()
+        counts = stats.offered, stats.delivered, waiting, dict(stats.drops)
+        return cls(stats.source, stats.target, stats.kind, *counts, *_spread(stats.ages))
+
+
+@dataclass(frozen=True)
+class Report:
+    live: bool
+    seconds: float
+    stages: Mapping[str, StageReport]
+    edges: tuple[EdgeReport, ...]
+    bottleneck: str
+    """One sentence that names what limits the run, and what to try."""
+
+    @property
+    def drops(self) -> dict[str, int]:
+        """Every drop of the run, by reason."""
+        total = Counter[str]()
+        for drops in [stage.drops for stage in self.stages.values()] + [edge.drops for edge in self.edges]:
+            total.update(drops)
+        return dict(total)
+
+    def to_plain(self) -> dict[str, Any]:
+        """The report as data for JSON."""
+        return asdict(self)
+
+    def __str__(self) -> str:
+        lines = [f"A {'live' if self.live else 'batch'} run of {self.seconds:.2f} s."]
+        for stage in self.stages.values():
+            facts = [f"{stage.sent} sent", f"{stage.rate:.1f}/s"]
+            if stage.median is not None:
+                facts.append(f"{stage.median * 1e3:.3g} ms each")
+            facts += _counted({"gaps": stage.gaps, "errors": stage.errors, **stage.drops})
+            facts += [f"{key} {value}" for key, value in stage.notes.items()]
+            lines.append(f"  {stage.name}: {', '.join(facts)}")
+        for edge in self.edges:
+            facts = [f"{edge.delivered} of {edge.offered} delivered", *_counted(edge.drops)]
+            if edge.age_median is not None:
+                facts.append(f"{edge.age_median * 1e3:.0f} ms old")
+            lines.append(f"  {edge.source} -> {edge.target} ({edge.kind}): {', '.join(facts)}")
+        return "\n".join([*lines, self.bottleneck])
+
+
+def _counted(counts: Mapping[str, int]) -> list[str]:
+    return [f"{count} {reason}" for reason, count in counts.items() if count]
+
+
+def _spread(samples: Iterable[float]) -> tuple[float | None, float | None]:
+    ordered = sorted(samples)
+    if not ordered:
+        return None, None
+    return ordered[len(ordered) // 2], ordered[len(ordered) * 99 // 100]

@@ -1,0 +1,175 @@
+"""The edges between branches: `latest()` and `unseen()`.
+
+A tap keeps the values that its reader has not reached. In a live run they are put there as they come, and a
+read takes what there is. In a batch run or a replay they come through a channel, and the reader first waits
+until the producer has got far enough.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import deque
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+from streamflow.core.packet import EPSILON, Gap, Packet
+from streamflow.graph.stream import Edge
+from streamflow.runtime.channel import Channel
+from streamflow.runtime.flight import Flight
+from streamflow.runtime.stats import EdgeStats
+
+if TYPE_CHECKING:
+    from streamflow.runtime.run import Run
+
+HISTORY = 32
+"""A `latest()` that holds this many values forgets those that its reader can no longer ask for."""
+MAX_UNSEEN = 100_000
+"""An `unseen()` whose reader has stopped reading drops its oldest values beyond this many."""
+
+
+class Tap:
+    def __init__(self, run: Run, edge: Edge, stats: EdgeStats, key: str, *, same_origin: bool) -> None:
+        self.channel: Channel | None = None
+        self.reader_flight: Flight | None = None
+        self._run = run
+        self._edge = edge
+        self._stats = stats
+        self._key = key
+        self._same_origin = same_origin
+        self._received = 0
+        self._ahead: deque[Packet[Any]] = deque()
+        self._closed = False
+
+    def put(self, packet: Packet[Any]) -> None:
+        self._received += 1
+        if type(packet.value) is not Gap and not self._closed:
+            self._stats.offered += 1
+            self._ahead.append(packet)
+            self._trim()
+
+    def end(self) -> None:
+        """What has come stays readable."""
+
+    async def catch_up(self, item: Packet[Any], number: int) -> bool:
+        """Receive all that `item`, the reader's `number`th, may see. False if that can never be complete."""
+        channel, run = self.channel, self._run
+        assert channel is not None
+        if run.script and run.live:
+            count = run.script.choice(self._key, item.seq)
+            return count is not None and await self._receive(channel, int(count))
+        if self._same_origin:  # In a batch run, both streams carry one packet for each item.
+            return await self._receive(channel, number + 1) or not run.interrupted
+        while channel.items or await channel.wait():
+            if channel.items[0].time > item.time + EPSILON:
+                return True
+            self.put(channel.pop())
+            self._advance(item)
+        return not run.interrupted
+
+    async def _receive(self, channel: Channel, count: int) -> bool:
+        while self._received < count:
+            if not channel.items and not await channel.wait():
+                return False
+            self.put(channel.pop())
+        return True
+
+    def reach(self, item: Packet[Any]) -> None:
+        """The reader has come to `item`, whether or not it will be called for it."""
+        if self._run.recorder and self._run.live:
+            self._run.recorder.choose(self._key, item.seq, self._received)
+        self._advance(item)
+
+    def _advance(self, item: Packet[Any]) -> None:
+        ahead = self._ahead
+        while ahead and (
+            ahead[0].seq <= item.seq if self._same_origin else ahead[0].time <= item.time + EPSILON
+        ):
+            self._accept(ahead.popleft())
+
+    def close(self) -> None:
+        self._closed = True
+        self._ahead.clear()
+        self._stats.drop("unread", self._stats.offered - self._stats.delivered - self._stats.drops.total())
+        if self.channel:
+            self.channel.close()
+
+    def read(self, item: Packet[Any]) -> Any:
+        """What the port gets for `item`."""
+        raise NotImplementedError
+
+    def _accept(self, packet: Packet[Any]) -> None:
+        raise NotImplementedError
+
+    def _trim(self) -> None:
+        raise NotImplementedError
+
+
+class Latest(Tap):
+    _newest: Packet[Any] | None = None
+    _was_read = True
+    _trim_at = HISTORY
+
+    def read(self, item: Packet[Any]) -> Any:
+        packet = self.packet(item)
+        return packet if packet is None or self._edge.port.packet else packet.value
+
+    def packet(self, item: Packet[Any]) -> Packet[Any] | None:
+        newest, max_age = self._newest, self._edge.max_age
+        if newest is None:
+            return None
+        age = item.time - newest.time
+        if age < -EPSILON:  # A merged branch's time can step back.
+            return None
+        if max_age is not None and age > max_age + EPSILON:
+            self._replace(None, "expired")
+            return None
+        self._stats.delivered += not self._was_read
+        self._was_read = True
+        self._stats.ages.append(age)
+        return newest
+
+    def _accept(self, packet: Packet[Any]) -> None:
+        self._replace(packet, "superseded")
+
+    def _replace(self, packet: Packet[Any] | None, reason: str) -> None:
+        self._stats.drop(reason, not self._was_read)
+        self._newest, self._was_read = packet, packet is None
+
+    def _trim(self) -> None:
+        if len(self._ahead) < self._trim_at or self.reader_flight is None:
+            return
+        times, horizon = self.reader_flight.outlook()
+        times.sort()
+
+        def is_needed(packet: Packet[Any], after: Packet[Any]) -> bool:
+            at = bisect_left(times, packet.time - EPSILON)
+            return after.time > horizon or (at < len(times) and times[at] < after.time)
+
+        kept = deque(packet for packet, after in pairwise(self._ahead) if is_needed(packet, after))
+        kept.append(self._ahead[-1])
+        self._stats.drop("superseded", len(self._ahead) - len(kept))
+        self._ahead = kept
+        self._trim_at = max(HISTORY, 2 * len(kept))
+
+
+class Unseen(Tap):
+    def __init__(self, run: Run, edge: Edge, stats: EdgeStats, key: str, *, same_origin: bool) -> None:
+        super().__init__(run, edge, stats, key, same_origin=same_origin)
+        self._due: deque[Packet[Any]] = deque()
+        self._packets = edge.port.element().packet
+
+    def read(self, item: Packet[Any]) -> Any:
+        due = self._due
+        self._stats.delivered += len(due)
+        self._stats.ages.extend(item.time - packet.time for packet in due)
+        values = tuple(due) if self._packets else tuple(packet.value for packet in due)
+        due.clear()
+        return Packet(values, item.seq, item.time, item.wall) if self._edge.port.packet else values
+
+    def _accept(self, packet: Packet[Any]) -> None:
+        self._due.append(packet)
+
+    def _trim(self) -> None:
+        if self._run.live and len(self._due) + len(self._ahead) > MAX_UNSEEN:
+            (self._due or self._ahead).popleft()
+            self._stats.drop("overflow")

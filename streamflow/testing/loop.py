@@ -1,0 +1,166 @@
+"""An event loop whose clock moves only when nothing else can.
+
+When no callback is ready, the loop does the first of these that it can:
+
+1. waits for the oldest piece of work on a thread, and delivers it;
+2. handles real input and output, if any is there now;
+3. jumps to the next timer and fires it: within one instant, sources' timers first, then the oldest.
+
+So work takes no time, and every run of a graph takes the same course.
+"""
+
+import asyncio
+import heapq
+import selectors
+import threading
+from collections.abc import Callable
+from contextvars import Context
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from itertools import count
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from streamflow.core.clock import Clock, in_source
+from streamflow.core.threads import Deliver, in_thread
+
+EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
+"""The date at which virtual time starts."""
+
+_LAST_LOOK = 0.05
+"""Real seconds to wait for a thread that the loop does not know of, before calling a run stuck."""
+
+_loops: WeakKeyDictionary[threading.Thread, "VirtualLoop"] = WeakKeyDictionary()
+
+
+@dataclass(eq=False)
+class _Work:
+    thread: threading.Thread
+    outcome: tuple[Any, ...] | None = None
+
+
+class _Selector(selectors.DefaultSelector):
+    idle: Callable[[], list[Any]]
+
+    def select(self, timeout: float | None = None) -> list[Any]:
+        return self.idle() if timeout is None else []
+
+    def poll(self, timeout: float | None) -> list[Any]:
+        return super().select(timeout)
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    def __init__(self) -> None:
+        self._events = _Selector()
+        self._events.idle = self._idle
+        self._nanoseconds = 0
+        self._timers: list[tuple[int, bool, int, asyncio.TimerHandle]] = []
+        self._order = count()
+        self._changed = threading.Condition()
+        self._work: list[_Work] = []
+        self._held: dict[threading.Thread, threading.Event] = {}
+        super().__init__(self._events)
+        self.clock = Clock(self.time, lambda: EPOCH + timedelta(seconds=self.time()))
+        self.on_stuck: Callable[[], None] | None = None
+        """Called when nothing can ever happen again. Without it, the loop waits for another thread."""
+
+    def time(self) -> float:
+        return self._nanoseconds / 1e9
+
+    def call_at(  # type: ignore[override]
+        self, when: float, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.TimerHandle:
+        timer = asyncio.TimerHandle(when, callback, args, self, context)
+        if when != float("inf"):
+            due = round(when * 1e9)
+            if due <= self._nanoseconds and when > self.time():  # Or a deadline would be polled for ever.
+                due = self._nanoseconds + 1
+            heapq.heappush(self._timers, (due, not in_source.get(), next(self._order), timer))
+        return timer
+
+    def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
+        """It is skipped when it comes up."""
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        return self.create_task(in_thread(func, *args))
+
+    def observe_hand_off(self, thread: threading.Thread) -> Deliver:
+        work = _Work(thread)
+        _loops[thread] = self
+
+        def deliver(*outcome: Any) -> None:
+            with self._changed:
+                work.outcome = outcome
+                self._changed.notify()
+
+        with self._changed:
+            self._work.append(work)
+        return deliver
+
+    def close(self) -> None:
+        with self._changed:
+            super().close()
+            for released in self._held.values():
+                released.set()
+
+    def hold_thread(self, seconds: float) -> None:
+        """Block the calling worker thread for `seconds` of virtual time, or until the loop closes."""
+        thread, released = threading.current_thread(), threading.Event()
+
+        def release() -> None:
+            with self._changed:
+                del self._held[thread]
+            released.set()
+
+        with self._changed:
+            if self.is_closed():
+                return
+            self._held[thread] = released
+            # As an outcome ahead of the thread's own, so that timers are set in the order of the hand-offs.
+            at = next(
+                (at for at, work in enumerate(self._work) if work.thread is thread and not work.outcome), 0
+            )
+            self._work.insert(at, _Work(thread, (self.call_later, seconds, release)))
+            self._changed.notify()
+        released.wait()
+
+    def _idle(self) -> list[Any]:
+        if self._deliver():
+            return []
+        if events := self._events.poll(0):
+            return events
+        if self._fire():
+            return []
+        unknown_threads = any(thread.name == "AnyIO worker thread" for thread in threading.enumerate())
+        events = self._events.poll(None if self.on_stuck is None else 5.0 if unknown_threads else _LAST_LOOK)
+        if not events and self.on_stuck:
+            self.call_soon(self.on_stuck)
+        return events
+
+    def _deliver(self) -> bool:
+        with self._changed:
+            while work := next((w for w in self._work if w.outcome or w.thread not in self._held), None):
+                if work.outcome:
+                    self._work.remove(work)
+                    self.call_soon(*work.outcome)
+                    return True
+                if not self._changed.wait(0.05) and self._ready:  # type: ignore[attr-defined]
+                    return True  # The thread may be waiting for a callback that it sent.
+        return False
+
+    def _fire(self) -> bool:
+        while self._timers:
+            due, _, _, timer = heapq.heappop(self._timers)
+            if not timer.cancelled():
+                self._nanoseconds = max(self._nanoseconds, due)
+                self._ready.append(timer)  # type: ignore[attr-defined]
+                return True
+        return False
+
+
+def hold(seconds: float) -> None:
+    """Block a worker thread: in virtual time if it works for a virtual loop, else in real time."""
+    if loop := _loops.get(threading.current_thread()):
+        loop.hold_thread(seconds)
+    else:
+        threading.Event().wait(min(seconds, threading.TIMEOUT_MAX))
