@@ -101,7 +101,7 @@ class RunView:
 
 
 def _node(node: Node, names: Mapping[Node, str], stage: StageReport, rate: float) -> dict[str, Any]:
-    figures = [f"{rate:.1f} a second"]
+    figures = [f"{rate:.1f}/s"]
     if stage.median is not None and stage.p99 is not None:
         figures.append(f"{_duration(stage.median)}, p99 {_duration(stage.p99)}")
     figures += [f"{key}: {fact}" for key, fact in stage.notes.items() if key not in ("url", "total")]
@@ -132,4 +132,6 @@ def _counts(counts: Mapping[str, int]) -> list[str]:
 
 
 def _duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1e3:.{0 if seconds >= 0.01 else 1}f} ms"
+    if seconds >= 1:
+        return f"{seconds:.1f}\N{NBSP}s"
+    return f"{round(seconds * 1e3, 2 if seconds < 0.001 else 1 if seconds < 0.01 else 0):g}\N{NBSP}ms"

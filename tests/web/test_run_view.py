@@ -46,7 +46,7 @@ def test_the_graph_has_its_branches_edges_and_figures():
     assert [edge["kind"] for node in nodes.values() for edge in node["inputs"]] == [
         *("desync", "plain", "plain", "latest", "plain")
     ]
-    assert nodes["slow"]["figures"] == ["4.0 a second", "250 ms, p99 250 ms"]
+    assert nodes["slow"]["figures"] == ["4.0/s", "250\N{NBSP}ms, p99 250\N{NBSP}ms"]
     assert "'slow'" in run["bottleneck"]
     (series,) = run["delays"]
     assert series["name"] == "slow" and 115 <= len(series["points"]) <= 120

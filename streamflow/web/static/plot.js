@@ -2,7 +2,6 @@
 
 import { byId, html, svg, tint } from "./dom.js";
 
-const SPAN = 60;
 const MARGIN = { left: 52, right: 4, top: 8, bottom: 20 };
 
 const duration = (seconds) => (seconds >= 1 ? `${+seconds.toFixed(1)} s` : `${Math.round(seconds * 1000)} ms`);
@@ -14,17 +13,18 @@ function roundUp(seconds) {
 
 export function showPlot(series, now) {
   const plot = byId("plot");
+  const span = now < 20 ? 20 : 60;
   const right = plot.clientWidth - MARGIN.right;
   const bottom = plot.clientHeight - MARGIN.bottom;
   const top = roundUp(Math.max(0.01, ...series.flatMap(({ points }) => points.map(([, delay]) => delay))));
-  const x = (time) => right - ((now - time) / SPAN) * (right - MARGIN.left);
+  const x = (time) => right - ((now - time) / span) * (right - MARGIN.left);
   const y = (delay) => bottom - (delay / top) * (bottom - MARGIN.top);
 
   const rules = [0, top / 2, top].flatMap((delay) => [
     svg("path", { class: "rule", d: `M${MARGIN.left} ${y(delay)}H${right}` }),
     svg("text", { x: MARGIN.left - 8, y: y(delay) + 4, "text-anchor": "end" }, duration(delay)),
   ]);
-  const ticks = [[SPAN, "start"], [SPAN / 2, "middle"], [0, "end"]].map(([ago, anchor]) =>
+  const ticks = [[span, "start"], [span / 2, "middle"], [0, "end"]].map(([ago, anchor]) =>
     svg("text", { x: x(now - ago), y: bottom + 16, "text-anchor": anchor }, ago ? `${ago} s ago` : "now"),
   );
   const lines = series.map(({ points }, line) => {
