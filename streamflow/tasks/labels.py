@@ -12,11 +12,12 @@ Labels = tuple[str, ...]
 UNUSED = "???"
 _BACKGROUND = {UNUSED, "background", "bg", "unlabeled", "unlabelled", "dummy", "n/a"}
 _NUMBERED = re.compile(r"(\d{1,6})(?:\s*[:,;]\s*|\s+)(\S.*)")
+_FIELD = re.compile(r"""(\w+)\s*:\s*(\d+|"[^"]*"|'[^']*')""")
 _MAX_BYTES = 16 << 20
 
 
 def read_labels(source: Path | str | Sequence[str]) -> Labels:
-    """Labels from a list, a text file, or a YAML or JSON file such as Ultralytics' `data.yaml`."""
+    """Labels from a list, a text file, a `.pbtxt` map, or YAML or JSON such as Ultralytics' `data.yaml`."""
     if not isinstance(source, Path | str):
         return tuple(map(str, source))
     path = Path(source).expanduser()
@@ -34,20 +35,33 @@ def read_labels(source: Path | str | Sequence[str]) -> Labels:
         )
     if path.suffix.lower() in (".yaml", ".yml", ".json"):
         return _structured(text, path)
-    return parse_labels(text, str(path))
+    if path.suffix.lower() == ".pbtxt":
+        return _label_map(text, path)
+    return parse_labels(text, str(path), blank=None)
 
 
-def parse_labels(text: str, name: str) -> Labels:
-    """One label on each line, in the order of the classes; or each after its number, as in `0 person`."""
+def parse_labels(text: str, name: str, blank: str | None = UNUSED) -> Labels:
+    """One label on each line, in the order of the classes; or each after its number, as in `0 person`.
+
+    An empty line between labels stands for `blank`. With None it is refused, since it may be a stray.
+    """
     lines = [line.strip() for line in text.strip().splitlines()]
     written = [line for line in lines if line]
     if not written:
         raise OptionError(f"The label file {name} is empty.")
     numbered = [match for line in written if (match := _NUMBERED.fullmatch(line))]
     by_number = {int(match[1]): match[2] for match in numbered}
-    if len(by_number) == len(written) and min(by_number) <= 1:  # Not labels such as "5 euros".
+    # Labels such as "1 euro" and "2 euros" keep their numbers.
+    if len(by_number) == len(written) and (0 in by_number or by_number.keys() >= {*range(1, 11)}):
         return labels_from_mapping(by_number)
-    return tuple(line or UNUSED for line in lines)
+    if lines == written or lines[::2] == written:
+        return tuple(written)
+    if blank is None:
+        raise OptionError(
+            f"{name} has an empty line after {lines[lines.index('') - 1]!r}, which would shift the labels. "
+            f"Delete it, or write {UNUSED} there for a class that has no name."
+        )
+    return tuple(line or blank for line in lines)
 
 
 def labels_from_mapping(names: Mapping[Any, Any]) -> Labels:
@@ -70,6 +84,15 @@ def _structured(text: str, path: Path) -> Labels:
         raise OptionError(
             f"{path} holds no labels: no list or mapping from class numbers, at the top or under `names`."
         ) from error
+
+
+def _label_map(text: str, path: Path) -> Labels:
+    """TensorFlow's `item { id: 1 name: 'person' }`."""
+    items = [dict(_FIELD.findall(item)) for item in re.split(r"\bitem\b", text)[1:]]
+    try:
+        return labels_from_mapping({i["id"]: i.get("display_name", i["name"]).strip("'\"") for i in items})
+    except (KeyError, ValueError) as error:
+        raise OptionError(f"{path} is not a label map: each item needs an id and a name.") from error
 
 
 def is_background(label: str) -> bool:

@@ -85,11 +85,12 @@ class Conversion:
         self, normalization: Normalization, dtype: np.dtype[Any], quantization: Quantization | None
     ) -> None:
         levels = normalization.levels()
+        slack = 1 if quantization else 0  # A scale of 1/128 where 1/127.5 was meant
         self._dtype = dtype
         if dtype.kind != "f":
             scale, zero = quantization or (1.0, 0)
             levels = np.rint(levels / scale + zero).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
-        self._unchanged = dtype == np.uint8 and np.abs(levels - np.arange(256)[:, None]).max() <= 1
+        self._unchanged = dtype == np.uint8 and np.abs(levels - np.arange(256)[:, None]).max() <= slack
         table_type = dtype if dtype in (np.uint8, np.int8, np.int16) else np.float32
         self._table = np.ascontiguousarray(levels[:, None, :], table_type)
 

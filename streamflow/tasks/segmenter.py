@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import log
 from pathlib import Path
 
 import cv2
@@ -53,22 +54,20 @@ class Segmenter(Task):
         self._input.open(invoke, recognise)
 
     def _channels_come_first(self, shapes: tuple[Shape, ...]) -> bool:
-        shape = shapes[0]
-        if len(shape) not in (3, 4) or shape[0] != 1 or sorted(shape)[-2] == 1 or self._card.metadata.task:
-            raise self._card.misfit(
-                "a semantic segmenter", shapes, "Use detect, classify, keypoints or infer."
+        shape, size = shapes[0], self._input.size
+
+        def spans_input(height: int, width: int) -> bool:
+            return min(height, width) > 1 and (
+                size is None or abs(log(width / height * size[1] / size[0])) < 0.2
             )
-        if len(shape) == 3:
-            return False
-        _, first, second, third = shape
-        if self._input.size:
-            aspect = self._input.size[0] / self._input.size[1]
-            planar, interleaved = (
-                abs(ratio / aspect - 1) < 0.05 for ratio in (third / second, second / first)
-            )
+
+        if shape[:1] == (1,) and len(shape) in (3, 4) and not self._card.metadata.task:
+            planar, interleaved = len(shape) == 4 and spans_input(*shape[2:]), spans_input(*shape[1:3])
+            if planar and interleaved:
+                return self._input.planar if shape[1] == shape[3] else shape[1] < shape[3]
             if planar or interleaved:
-                return planar and (not interleaved or self._input.planar)
-        return first < third
+                return planar
+        raise self._card.misfit("a semantic segmenter", shapes, "Use detect, classify, keypoints or infer.")
 
     def _names(self, classes: int) -> Labels:
         return fit_labels(self._labels, classes, background=True)

@@ -107,7 +107,7 @@ def _boxes_come_last(clues: Clues, first: int, second: int, extra: int, version:
 
 def _version(clues: Clues, count: int, width: int) -> str:
     metadata, cells, classes = clues.card.metadata, _cells(clues.size), _class_counts(clues)
-    if metadata.end_to_end and width == 6:
+    if width == 6 and (metadata.end_to_end or count in (100, 300)):
         return V10
     by_labels = [version for version in (V5, V8) if width - _LEADING[version] in classes]
     if metadata.labels and by_labels and width != 6:
@@ -116,7 +116,7 @@ def _version(clues: Clues, count: int, width: int) -> str:
         return V8
     if count / 3 in cells:
         return V5
-    if width == 6 and (count in (100, 300) or not by_labels) and count <= 1000:
+    if width == 6 and count <= 1000 and not by_labels:
         return V10
     # Grids at 1/8, 1/16 and 1/32 of any input have 21 cells for each of the coarsest.
     if count % 21 == 0 and count % 63:

@@ -1,0 +1,61 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+from streamflow.core.errors import OptionError
+from streamflow.values.boxes import iou
+from streamflow.values.classes import Classes
+from streamflow.values.detections import Detections
+from streamflow.values.keypoints import Keypoints
+from streamflow.values.mask import Mask
+
+FOUND = Detections([[0, 0, 10, 10], [5, 0, 15, 10]], [0.9, 0.6], ["cat", "dog"], [4, 7], size=(20, 10))
+MASK = Mask([[0, 1], [0, 0]], ["background", "cat"], 4, 2)
+
+
+@pytest.mark.parametrize("rows", [1, -1, [1], slice(1, None), [False, True], FOUND.labels == "dog"])
+def test_every_kind_of_index_keeps_the_columns_together(rows):
+    assert FOUND[rows].to_plain() == [{"label": "dog", "score": 0.6, "box": [5, 0, 15, 10], "id": 7}]
+    assert FOUND[rows].size == (20, 10)
+
+
+def test_no_detections_still_have_columns():
+    for none in Detections([]), FOUND[[]], FOUND[FOUND.scores > 1]:
+        assert (len(none), none.boxes.shape, len(none[none.labels == "cat"])) == (0, (0, 4), 0)
+
+
+def test_columns_are_read_only_and_the_callers_array_is_not():
+    boxes = np.zeros((1, 4), np.float32)
+    found = Detections(boxes)
+    boxes += 1
+    assert not found.boxes.any()
+    assert not any(column.flags.writeable for column in (found.boxes, found.scores, found.labels))
+
+
+@pytest.mark.parametrize("columns", [{"scores": [1]}, {"labels": "ab"}, {"ids": []}, {"boxes": [1, 2, 3, 4]}])
+def test_a_column_of_the_wrong_shape_is_named(columns):
+    with pytest.raises(OptionError, match=next(iter(columns))):
+        FOUND.replace(**columns)
+
+
+@pytest.mark.parametrize(
+    "value", [FOUND, MASK, Classes(["a", "b"], [0.7, 0.2]), Keypoints([[[1, 2]]], ids=[3], edges=[(0, 0)])]
+)
+def test_values_survive_pickling_and_are_json(value):
+    assert pickle.loads(pickle.dumps(value)) == value
+    assert json.loads(json.dumps(value.to_plain())) == value.to_plain()
+
+
+def test_a_mask_is_stretched_over_its_frame():
+    assert MASK.classes().tolist() == [[0, 0, 1, 1], [0, 0, 0, 0]]
+    assert MASK.of("cat").tolist() == [[False, False, True, True], [False] * 4]
+    assert MASK.to_plain()["grid"]["runs"] == [[0, 1], [1, 1], [0, 2]]
+    with pytest.raises(OptionError, match="Did you mean 'cat'"):
+        MASK.of("cats")
+
+
+def test_iou_of_each_pair():
+    assert iou(FOUND.boxes, FOUND.boxes) == pytest.approx(np.array([[1, 1 / 3], [1 / 3, 1]]))
+    assert iou(np.zeros((1, 4)), np.zeros((2, 4))).tolist() == [[0, 0]]
