@@ -75,7 +75,10 @@ class Line:
         size: tuple[int, int] | None = None,
     ) -> None:
         view = Viewpoint(context().name, anchor, margin, size)
-        counts = None if persist is None else load_counts(Path(persist))
+        counts = None
+        if persist is not None:
+            _refuse_shared(Path(persist))
+            counts = load_counts(Path(persist))
         self._counter = LineCounter(segment(view.name, points), view, counts)
         self._file = None if persist is None or context().replaying else Path(persist)
         self._save()  # A file that cannot be written should stop the start, and not the first crossing.
@@ -88,6 +91,16 @@ class Line:
     def _save(self) -> None:
         if self._file:
             save_counts(self._file, self._counter.counts)
+
+
+def _refuse_shared(path: Path) -> None:
+    names = [
+        name
+        for node, name in context().plan.names.items()
+        if node.stage is line and Path(node.options["persist"] or "").resolve() == path.resolve()
+    ]
+    if len(names) > 1:
+        raise OptionError(f"{' and '.join(names)} keep their counts in {path}. Give each a file of its own.")
 
 
 class Trigger:

@@ -9,6 +9,7 @@ from streamflow.values.keypoints import Keypoints
 from streamflow.values.mask import Mask
 from streamflow.values.scaling import Pixels
 from streamflow.vision.lettering import INK, PAPER, Colour, colour_of, paste, tag
+from streamflow.vision.matching import finite
 from streamflow.vision.shapes import Points, inward
 
 _SURE = 0.3  # Keypoints that score less are left out.
@@ -16,7 +17,7 @@ _SHIFT = 4  # OpenCV takes fractions of a pixel as this many low bits.
 
 
 def _fine(points: np.ndarray) -> np.ndarray:
-    return np.rint(np.nan_to_num(points).clip(-1e5, 1e5) * 2**_SHIFT).astype(np.int32)
+    return np.asarray(np.rint(np.nan_to_num(points).clip(-1e5, 1e5) * 2**_SHIFT), np.int32)
 
 
 class Canvas:
@@ -32,7 +33,7 @@ class Canvas:
 
     def boxes(self, found: Detections, labels: bool) -> None:
         """A tracked object has the colour of its id, and any other that of its label."""
-        found = found if np.isfinite(found.boxes).all() else found[np.isfinite(found.boxes).all(1)]
+        found = finite(found)
         stretch = np.divide(self._size, found.size or self._size)
         corners = np.rint((found.boxes * np.tile(stretch, 2)).clip(-1e5, 1e5)).astype(int).tolist()
         names = found.labels.tolist()

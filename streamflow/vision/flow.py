@@ -15,7 +15,7 @@ import numpy as np
 from streamflow.values.boxes import Boxes, around, centres
 from streamflow.values.frame import Frame
 from streamflow.values.scaling import Pixels
-from streamflow.vision.matching import sides
+from streamflow.vision.matching import Indices, sides
 
 
 def _grid(columns: int, rows: int, x: float, y: float) -> Boxes:
@@ -28,6 +28,9 @@ _SPARSE = _grid(2, 3, 0.2, 0.3)  # In a crowd.
 _OUTLINE = _grid(4, 4, 0.48, 0.48)  # For an object with nothing to hold on to but its corners.
 _SCENE = _grid(6, 5, 0.42, 0.4) + np.float32(0.5)
 _CROWD = 40
+_WEAK = 0.4
+_FIT = 0.8
+_SEARCHES = 8
 _BACKGROUND_VOTE = 0.2
 
 
@@ -54,12 +57,41 @@ class Flow:
 
     def carry(self, boxes: Boxes, guess: Boxes) -> Moved:
         """Where `boxes` went. `guess` is the shift expected of each against the background."""
-        moved = self._vote(boxes, guess, _INNER if len(boxes) <= _CROWD else _SPARSE)
-        lost = moved.support == 0
-        if lost.any():
-            for column, again in zip(moved, self._vote(boxes[lost], guess[lost], _OUTLINE), strict=True):
-                column[lost] = again
+        grid = _INNER if len(boxes) <= _CROWD else _SPARSE
+        moved = self._vote(boxes, guess, grid)
+
+        def retry(rows: Indices, guesses: Boxes, grid: Boxes) -> None:
+            if len(rows):
+                again = self._vote(boxes[rows], guesses, grid)
+                better = again.support > moved.support[rows]
+                for ours, theirs in zip(moved, again, strict=True):
+                    ours[rows[better]] = theirs[better]
+
+        retry(lost := np.flatnonzero(moved.support == 0), guess[lost], _OUTLINE)
+        weak = np.argsort(moved.support)[:_SEARCHES]
+        weak = weak[moved.support[weak] < _WEAK]
+        leaps = np.reshape([self._search(boxes[row], moved.shifts[row]) for row in weak], (-1, 2))
+        far = np.isfinite(leaps[:, 0])
+        retry(weak[far], leaps[far], grid)
         return moved
+
+    def _search(self, box: Boxes, known: Boxes) -> Boxes:
+        """A shift too long for flow, by sliding the box's middle about. NaN if none but `known` fits well."""
+        middle, size = (box[:2] + box[2:]) / 2 * self._pixels, np.abs(box[2:] - box[:2]) * self._pixels
+        step = max(int(size.min()) // 16, 1)
+        pan = self._camera[:, :2] @ middle + self._camera[:, 2] - middle
+        patch, corner = _cut(self._before, middle, 0.4 * size, step)
+        field, origin = _cut(self._after, middle + pan, 0.4 * size + max(size.min(), 24), step)
+        if min(patch.shape) >= 4 and patch.shape[0] <= field.shape[0] and patch.shape[1] <= field.shape[1]:
+            _, fit, _, best = cv2.minMaxLoc(cv2.matchTemplate(field, patch, cv2.TM_CCOEFF_NORMED))
+            shift: Boxes = origin + np.multiply(best, step) - corner - pan
+            if (
+                _FIT < fit
+                and patch.min() < patch.max()
+                and np.abs(shift - known * self._pixels).max() > 2 * step
+            ):
+                return shift / self._pixels
+        return np.full(2, np.nan)
 
     @cached_property
     def _camera(self) -> Boxes:
@@ -71,7 +103,7 @@ class Flow:
                 2 * start[good], 2 * end[good], ransacReprojThreshold=0.7, maxIters=50
             )
             if agree.sum() >= 8:
-                return matrix.astype(np.float32)
+                return np.asarray(matrix, np.float32)
         return np.eye(2, 3, dtype=np.float32)
 
     def _vote(self, boxes: Boxes, guess: Boxes, grid: Boxes) -> Moved:
@@ -98,8 +130,14 @@ class Flow:
         support = agree.mean(1)
         shift = np.where(support[:, None] > 0, shift, guess)
         middle = (middle @ turn + pan + shift + 0.5) / self._pixels
-        size = size * (np.hypot(*turn[0]) + growth[:, None]) / self._pixels
-        return Moved(around(middle, size), shift / self._pixels, support)
+        grown = size * (np.hypot(*turn[0]) + growth[:, None]) / self._pixels
+        return Moved(around(middle, grown), shift / self._pixels, support)
+
+
+def _cut(grey: Pixels, middle: Boxes, reach: Boxes, step: int) -> tuple[Pixels, Indices]:
+    """Every `step`th pixel within `reach` of `middle`, and where the first of them is."""
+    low, high = (np.maximum(edge, 0).astype(np.intp) for edge in (middle - reach, middle + reach))
+    return grey[low[1] : high[1] : step, low[0] : high[0] : step], low
 
 
 def _trace(
@@ -117,7 +155,9 @@ def _trace(
         flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
         minEigThreshold=1e-3,
     )
-    return end.reshape(start.shape), ((found == 1) & (error < 40)).reshape(start.shape[:-1])
+    return np.asarray(end, np.float32).reshape(start.shape), ((found == 1) & (error < 40)).reshape(
+        start.shape[:-1]
+    )
 
 
 def _fit(arms: Boxes, moves: Boxes, weights: Boxes) -> tuple[Boxes, Boxes]:

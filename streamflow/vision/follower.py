@@ -21,7 +21,7 @@ from streamflow.values.detections import Detections
 from streamflow.values.frame import Frame
 from streamflow.values.scaling import Pixels, scale
 from streamflow.vision.flow import Flow, small_grey
-from streamflow.vision.matching import Indices, sides
+from streamflow.vision.matching import Indices, finite, sides
 from streamflow.vision.tracker import MEMORY, Tracker
 
 MOMENTS = 48
@@ -103,7 +103,7 @@ class Follower:
         recent = tracks["seen"] >= (self._result.time if self._result else inf) - seconds - EPSILON
         then, now = tracks["box"][recent], self._trail[-1, recent]
         hull = np.hstack([np.minimum(then, now)[:, :2], np.maximum(then, now)[:, 2:]])
-        return hull * np.array(self._moments[-1].size * 2)
+        return hull * np.array(self._moments[-1].size * 2, np.float64)
 
     def _advance(self, now: _Moment) -> None:
         moments = self._moments
@@ -145,11 +145,11 @@ class Follower:
         moments[0].flow = None
         trail = self._trail[first:]
         share = 0.0  # If the result's frame never came this way: how far it lay towards the next that did.
-        if len(moments) > 1 and time > moments[0].time + EPSILON:
-            share = (time - moments[0].time) / (moments[1].time - moments[0].time)
+        if len(moments) > 1 and abs(time - moments[0].time) > EPSILON:
+            share = max((time - moments[0].time) / max(moments[1].time - moments[0].time, EPSILON), -1)
         expected = trail[0] + share * (trail[1] - trail[0]) if share else trail[0]
 
-        found = found[np.isfinite(found.boxes).all(1)]
+        found = finite(found)
         boxes = found.boxes / np.array((found.size or moments[0].size) * 2, float)
         kept, rows = self._tracker.update(found, boxes, time, clipped(expected, 1, 1))
         tracks = self._tracker.tracks

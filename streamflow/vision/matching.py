@@ -4,8 +4,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamflow.values.boxes import Boxes, centres
+from streamflow.values.detections import Detections
 
 Indices = NDArray[np.intp]
+
+
+def finite(found: Detections) -> Detections:
+    """`found` without the boxes that hold NaN or infinity, as a broken model may give."""
+    sound = np.isfinite(found.boxes)
+    return found if sound.all() else found[np.flatnonzero(sound.all(1))]
 
 
 def sides(boxes: Boxes) -> Boxes:

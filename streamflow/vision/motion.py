@@ -56,7 +56,7 @@ class MotionGate:
             changed = cv2.absdiff(grey, self._reference) > self._threshold
             if self._watched is not None:
                 changed &= self._watched
-            moved = np.count_nonzero(changed) > self._area * grey.size
+            moved = int(np.count_nonzero(changed)) > self._area * grey.size
             if not moved and time - self._passed < self._refresh - EPSILON:
                 return None
         self._reference, self._passed = grey, time

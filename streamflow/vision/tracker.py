@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from streamflow.core.packet import EPSILON
 from streamflow.values.boxes import Boxes, centres
 from streamflow.values.detections import Detections
-from streamflow.vision.matching import Indices, distances, pair_off
+from streamflow.vision.matching import Indices, distances, finite, pair_off
 
 T = TypeVar("T")
 
@@ -107,6 +107,7 @@ class VelocityTracker:
 
     def __call__(self, found: Detections, time: float) -> Detections:
         """`found`, with `ids` and `confirmed`."""
+        found = finite(found)
         boxes = found.boxes / np.tile(found.size or (1, 1), 2)
         tracks = self._tracker.tracks
         elapsed = time - tracks["seen"]

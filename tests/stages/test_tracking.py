@@ -1,0 +1,83 @@
+import subprocess
+import sys
+
+import pytest
+
+import streamflow as sf
+from streamflow.stages import crop, follow, motion, track
+from streamflow.testing import delay, simulate
+from tests.support.sprites import oracle, overlap, people, picture, standing, walker
+
+
+def film(boxes, live=True):
+    """Frames at 10 a second, and a detector that knows their boxes."""
+    return sf.feed([picture(box) for box in boxes], every=0.1, live=live), oracle([[box] for box in boxes])
+
+
+def test_follow_keeps_a_slow_detectors_box_on_the_object():
+    frames, detect = film([walker(n) for n in range(30)])
+    found = delay(detect(frames.desync()), seconds=0.35)
+    shown = simulate(follow(frames, found.latest(max_age=2.0))).values
+    assert [len(boxes) for boxes in shown] == [0] * 4 + [1] * 26
+    assert min(overlap(shown[n], walker(n)) for n in range(4, 30)) > 0.9
+
+
+def test_follow_works_when_its_own_branch_drops_frames():
+    frames, detect = film([walker(n, 3) for n in range(60)])
+    found = delay(detect(frames.desync()), seconds=0.45)
+    packets = simulate(follow(delay(frames, seconds=0.22), found.latest(max_age=2.0))).packets
+    assert len(packets) < 40
+    assert min(overlap(packet.value, walker(packet.seq, 3)) for packet in packets[5:]) > 0.85
+
+
+@pytest.mark.parametrize("fps", [None, 1])
+def test_follow_in_a_batch_has_a_box_on_every_frame(fps):
+    frames, detect = film([walker(n) for n in range(25)], live=False)
+    shown = sf.collect(follow(frames, detect(frames.desync(fps=fps)).latest(max_age=2.0)))
+    assert min(overlap(boxes, walker(n)) for n, boxes in enumerate(shown)) > 0.9
+    assert {tuple(boxes.ids) for boxes in shown} == {(1,)}
+
+
+def test_follow_lets_old_boxes_expire():
+    frames, detect = film([walker(n) for n in range(9)], live=False)
+    shown = sf.collect(follow(frames, detect(frames.desync(fps=1)).latest(max_age=0.3)))
+    assert [len(boxes) for boxes in shown[:8]] == [1] * 4 + [0] * 4
+
+
+@pytest.mark.parametrize("gate", [lambda s: motion(s).desync(), lambda s: motion(s.desync())])
+def test_motion_gate_idles_the_detector_without_losing_someone_who_stands_still(gate):
+    frames, detect = film([walker(min(n, 10)) for n in range(100)])
+    found = delay(detect(gate(frames)), seconds=0.25)
+    shown = simulate(follow(frames, found.latest(max_age=2.0))).values
+    assert {tuple(boxes.ids) for boxes in shown[3:]} == {(1,)}
+    assert len(simulate(found).values) < 16
+
+
+def test_track_adds_ids_and_leaves_the_boxes():
+    results = [people(walker(n), walker(30 - n)) for n in range(5)]
+    tracked = sf.collect(track(sf.feed(results, every=0.1, live=False)))
+    assert [found.ids.tolist() for found in tracked] == [[1, 2]] * 5
+    assert [found.replace(ids=None, confirmed=None) for found in tracked] == results
+
+
+def test_crop_gives_every_box_or_each_track_once():
+    frames = sf.feed([picture()] * 5, every=0.1, live=False)
+    first, second = standing(50).boxes[0], standing(200).boxes[0]
+    found = oracle([[first], [first], [], [first, second], [second]])(frames)
+    assert [len(crops) for crops in sf.collect(crop(frames, found))] == [1, 1, 0, 2, 1]
+    for boxes in (found, track(found)):
+        assert [crops.found.ids.tolist() for crops in sf.collect(crop(frames, boxes, once=True))] == [
+            [1],
+            [2],
+        ]
+
+
+@pytest.mark.parametrize("options", [{"area": 5}, {"threshold": -1}, {"refresh": 0}, {"points": [[0, 0]]}])
+def test_motion_refuses_options_that_cannot_work(options):
+    with pytest.raises(sf.Error, match=next(iter(options))):
+        motion(sf.feed([]), **options)
+
+
+def test_stages_import_without_opencv():
+    code = "import sys; from streamflow.stages import blur, follow, zone; sys.exit('cv2' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,155 @@
+import tracemalloc
+from math import inf
+
+import cv2
+import numpy as np
+import pytest
+
+from streamflow.core.packet import Packet
+from streamflow.values.frame import Frame
+from streamflow.vision.follower import Follower
+from tests.support.sprites import GROUND, overlap, people, picture, walker
+
+
+def result(n, *boxes, **columns):
+    return Packet(people(*boxes, **columns), n, n / 10)
+
+
+def step(follower, frame, n, newest):
+    follower.step(frame, n / 10, newest)
+    return follower.shown()
+
+
+def late(box_at, frames=30, every=4, frame_at=None, arrives=lambda n: True):
+    """What is shown on each frame, when the detector takes `every` frames for each result."""
+    follower, shown = Follower(), {}
+    for n in filter(arrives, range(frames)):
+        source = (n // every - 1) * every
+        frame = frame_at(n) if frame_at else picture(box_at(n))
+        shown[n] = step(follower, frame, n, result(source, box_at(source)) if source >= 0 else None)
+    return {n: found for n, found in shown.items() if n >= every}
+
+
+def worst(shown, box_at):
+    return min(overlap(found, box_at(n)) for n, found in shown.items())
+
+
+def test_late_box_lands_on_the_object_and_keeps_its_id():
+    shown = late(walker)
+    assert worst(shown, walker) > 0.9
+    assert {tuple(found.ids) for found in shown.values()} == {(1,)}
+
+
+@pytest.mark.parametrize("kept", [1, 2])
+def test_result_whose_own_frame_was_dropped_is_still_placed(kept):
+    assert worst(late(walker, every=6, arrives=lambda n: n % 3 == kept), walker) > 0.85
+
+
+def test_box_grows_with_the_object():
+    def box_at(n):
+        side = 30 * 1.05**n
+        return [20 + 2 * n, 20, 20 + 2 * n + side, 20 + side]
+
+    assert worst(late(box_at, every=5), box_at) > 0.8
+
+
+def test_box_stays_on_a_still_object_while_the_camera_jerks():
+    pans = np.cumsum([0, *np.random.default_rng(0).integers(-6, 14, 29)]).clip(0)
+
+    def box_at(n):
+        return [250 - pans[n], 90, 290 - pans[n], 150]
+
+    assert worst(late(box_at, frame_at=lambda n: picture(box_at(n), pan=pans[n])), box_at) > 0.9
+
+
+def test_object_with_no_pattern_is_held_by_its_corners():
+    plain = {"skin": np.full((2, 2, 3), 220, np.uint8), "ground": np.zeros_like(GROUND)}
+    assert worst(late(walker, frame_at=lambda n: picture(walker(n), **plain)), walker) > 0.85
+
+
+def test_single_picture_gives_its_boxes_exactly():
+    found = people([10, 20, 50, 80], [100, 100, 130, 140], scores=[0.9, 0.6])
+    shown = step(Follower(), picture(), 0, Packet(found, 0, 0.0))
+    np.testing.assert_allclose(shown.boxes, found.boxes, atol=1e-3)
+    assert (shown.scores.tolist(), list(shown.labels)) == (found.scores.tolist(), ["person", "person"])
+    assert not shown.confirmed.any()
+
+
+def test_one_miss_is_bridged_but_a_box_with_nothing_under_it_goes():
+    follower = Follower()
+    counts = []
+    for n in range(30):
+        there, detected = n < 20, n < 20 and n != 10
+        shown = step(follower, picture(*[walker(n)] * there), n, result(n, *[walker(n)] * detected))
+        counts.append(len(shown))
+    assert counts[:20] == [1] * 20
+    assert counts[26:] == [0] * 4
+
+
+def test_false_alarm_is_not_carried_past_the_next_result():
+    follower = Follower()
+    assert len(step(follower, picture(), 0, result(0, walker(0)))) == 1
+    assert len(step(follower, picture(), 1, result(1))) == 0
+
+
+def test_boxes_expire_with_the_result_and_the_id_survives_a_short_wait():
+    follower = Follower()
+    shown = [
+        step(follower, picture(walker(n)), n, None if 3 <= n < 8 else result(n, walker(n))) for n in range(9)
+    ]
+    assert [(len(found), found.age) for found in shown[3:8]] == [(0, inf)] * 5
+    assert shown[8].ids.tolist() == shown[0].ids.tolist()
+
+
+def test_frames_may_change_size_while_a_result_is_on_its_way():
+    follower = Follower()
+    for n in range(8):
+        pixels = picture(walker(n)).rgb()
+        frame = Frame(cv2.resize(pixels, (480, 480)) if n >= 3 else pixels)
+        shown = step(follower, frame, n, result(1, walker(1), size=None) if n >= 5 else None)
+    assert shown.size == (480, 480)
+    assert overlap(shown, np.multiply(walker(7), [1.5, 2, 1.5, 2])) > 0.85
+
+
+def test_boxes_found_on_a_smaller_stream_are_scaled():
+    shown = step(Follower(), picture(), 0, result(0, [10, 10, 20, 30], size=(160, 120)))
+    np.testing.assert_allclose(shown.boxes, [[20, 20, 40, 60]], atol=1e-3)
+
+
+def test_landmarks_move_with_their_box():
+    follower, first = Follower(), result(0, walker(0), points=[[[30, 120, 0.8]]])
+    for n in range(6):
+        shown = step(follower, picture(walker(n)), n, first)
+    np.testing.assert_allclose(shown.points, [[[55, 120, 0.8]]], atol=1)
+
+
+def test_result_older_than_the_kept_pictures_is_still_carried():
+    def box_at(n):
+        return walker(n, speed=1)
+
+    assert worst(late(box_at, frames=130, every=64), box_at) > 0.8
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 500), (64, 48)])
+def test_odd_frames_and_boxes_do_no_harm(size):
+    rng, follower = np.random.default_rng(0), Follower()
+    odd = [[0, 0, 0, 0], [9, 9, 2, 2], [-50, -50, 1e4, 1e4], [np.nan, 0, 1, 1], [900, 900, 950, 950]]
+    for n in range(12):
+        frame = Frame(rng.integers(0, 256, (*size, 3), np.uint8))
+        boxes = step(follower, frame, n // 2, result(n // 4, *odd, size=None)).boxes
+        assert ((boxes >= 0) & (boxes <= size[::-1] * 2)).all()
+
+
+@pytest.mark.parametrize("detector", ["stalled", "restless"])
+def test_memory_is_bounded(detector):
+    rng, follower, frame, used = np.random.default_rng(0), Follower(), picture(), []
+    tracemalloc.start()
+    try:
+        for n in range(300):
+            corner = rng.uniform(0, 200, 2)
+            newest = result(n, [*corner, *corner + 9]) if detector == "restless" else result(0, walker(0))
+            step(follower, frame, n, newest)
+            used.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert max(used[200:]) < max(used[:100]) + 100_000
