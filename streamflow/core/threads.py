@@ -68,7 +68,7 @@ def _run(
         wrapped = RuntimeError("the call raised StopIteration")
         wrapped.__cause__ = error
         outcome = future.set_exception, wrapped
-    except BaseException as error:
+    except BaseException as error:  # noqa: ASYNC103 (the caller's task raises it)
         outcome = future.set_exception, error
     with suppress(RuntimeError):
         deliver(_settle, future, *outcome)

@@ -48,7 +48,7 @@ def on_new_loop(main: Callable[[], Awaitable[T]], factory: Callable[[], asyncio.
     def relay() -> None:
         try:
             outcome.set_result(run())
-        except BaseException as error:
+        except BaseException as error:  # noqa: ASYNC103 (the caller's thread raises it)
             outcome.set_exception(error)
 
     thread = threading.Thread(target=relay, name="streamflow loop", daemon=True)

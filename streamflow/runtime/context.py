@@ -65,6 +65,16 @@ class Context:
             return float(then)
         return now
 
+    def recall(self, load: Callable[[], str]) -> str:
+        """The state that a stage starts from, such as saved counts: `load()`, or in a replay what it gave then."""
+        run, key = self._run, f"{self.name}/state"
+        if run.script and (then := run.script.choice(key, 0)) is not None:
+            return str(then)
+        state = load()
+        if run.recorder:
+            run.recorder.choose(key, 0, state)
+        return state
+
     def drop(self, reason: str, count: int = 1) -> Gap:
         """Count a drop under `reason` in the report. Returns `SKIP`, so a stage can `return` it."""
         if count:

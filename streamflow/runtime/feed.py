@@ -68,7 +68,7 @@ class Inlet(Generic[T]):
     """
 
     def __init__(self, *, name: str | None = None, max_lag: float = MAX_LAG) -> None:
-        self.stream: Stream[T] = _Reader(inlet=self, name=name, max_lag=max_lag)
+        self.stream: Stream[T] = _inlet(inlet=self, name=name, max_lag=max_lag)
         self._values: deque[tuple[T, Callable[[int], None] | None]] = deque()
         self._changed: asyncio.Event | None = None
         self._closed = self._run_over = False
@@ -95,7 +95,6 @@ class Inlet(Generic[T]):
             self._changed.set()
 
 
-@stage(name="inlet", live=True)
 class _Reader:
     def __init__(self, *, inlet: Inlet[Any]) -> None:
         self._inlet = inlet
@@ -123,3 +122,6 @@ class _Reader:
                 numbered(seq)
             seq += 1
             await out.send(value)
+
+
+_inlet = stage(_Reader, name="inlet", live=True)

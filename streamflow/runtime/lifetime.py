@@ -54,13 +54,14 @@ class Lifetime:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> bool:
+        # The runner's `closing` scope shields and bounds this.
         if error is None and (error := self._failure()):
             kind = type(error)
         try:
             if self._is_async:
-                return bool(await self.instance.__aexit__(kind, error, traceback))
+                return bool(await self.instance.__aexit__(kind, error, traceback))  # noqa: ASYNC102
             if self.worker and self._entered:
-                await self.worker.call(self._close, kind, error, traceback)
+                await self.worker.call(self._close, kind, error, traceback)  # noqa: ASYNC102
             else:
                 self._close(kind, error, traceback)
             return False

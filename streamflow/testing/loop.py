@@ -11,6 +11,7 @@ So work takes no time, and every run of a graph takes the same course.
 
 import asyncio
 import heapq
+import math
 import selectors
 import threading
 from collections.abc import Callable
@@ -29,6 +30,8 @@ EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
 _LAST_LOOK = 0.05
 """Real seconds to wait for a thread that the loop does not know of, before calling a run stuck."""
+
+_SOURCE, _OTHER, _LAST = range(3)
 
 _loops: WeakKeyDictionary[threading.Thread, "VirtualLoop"] = WeakKeyDictionary()
 
@@ -54,7 +57,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._events = _Selector()
         self._events.idle = self._idle
         self._nanoseconds = 0
-        self._timers: list[tuple[int, bool, int, asyncio.TimerHandle]] = []
+        self._timers: list[tuple[int, int, int, asyncio.TimerHandle]] = []
         self._order = count()
         self._changed = threading.Condition()
         self._work: list[_Work] = []
@@ -63,6 +66,8 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self.clock = Clock(self.time, lambda: EPOCH + timedelta(seconds=self.time()))
         self.on_stuck: Callable[[], None] | None = None
         """Called when nothing can ever happen again. Without it, the loop waits for another thread."""
+        self.limit = math.inf
+        """Timers after this time do not fire."""
 
     def time(self) -> float:
         return self._nanoseconds / 1e9
@@ -71,12 +76,21 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self, when: float, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> asyncio.TimerHandle:
         timer = asyncio.TimerHandle(when, callback, args, self, context)
-        if when != float("inf"):
-            due = round(when * 1e9)
-            if due <= self._nanoseconds and when > self.time():  # Or a deadline would be polled for ever.
+        if when != math.inf:
+            due = max(round(when * 1e9), self._nanoseconds)
+            if due == self._nanoseconds and when > self.time():  # Or a deadline would be polled for ever.
                 due = self._nanoseconds + 1
-            heapq.heappush(self._timers, (due, not in_source.get(), next(self._order), timer))
+            heapq.heappush(
+                self._timers, (due, _SOURCE if in_source.get() else _OTHER, next(self._order), timer)
+            )
         return timer
+
+    async def settled(self) -> None:
+        """Wait until all that can happen at this instant has."""
+        settled = asyncio.Event()
+        timer = asyncio.TimerHandle(self.time(), settled.set, (), self)
+        heapq.heappush(self._timers, (self._nanoseconds, _LAST, next(self._order), timer))
+        await settled.wait()
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
         """It is skipped when it comes up."""
@@ -149,10 +163,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         return False
 
     def _fire(self) -> bool:
-        while self._timers:
+        while self._timers and self._timers[0][0] <= self.limit * 1e9:
             due, _, _, timer = heapq.heappop(self._timers)
             if not timer.cancelled():
-                self._nanoseconds = max(self._nanoseconds, due)
+                self._nanoseconds = due
                 self._ready.append(timer)  # type: ignore[attr-defined]
                 return True
         return False

@@ -22,7 +22,7 @@ class Leaked(Error, AssertionError):
 
 def stuck(run: Run, waiter: str = "The graph is stuck") -> Stuck:
     waits = "".join(f"\n  {wait}" for wait in run.blocked())
-    return Stuck(f"{waiter} at {run.now():g} s: no timer is set, and no thread is at work.{waits}")
+    return Stuck(f"{waiter} at {run.now():g} s: no timer is due, and no thread is at work.{waits}")
 
 
 class Leaks:
