@@ -1,5 +1,6 @@
 """Publishes messages to an MQTT broker."""
 
+import select
 import socket
 import ssl
 import time
@@ -59,6 +60,8 @@ class Broker:
     def tend(self) -> bool:
         with self._connection():
             self._turn(0)
+            while select.select([self._client.socket()], [], [], 0)[0]:  # paho reads one packet a turn.
+                self._turn(0)
         return True
 
     def close(self) -> None:

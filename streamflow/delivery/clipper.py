@@ -148,6 +148,10 @@ class Clipper:
         # Sound is read ahead of pictures, so the group before may hold some of this one's.
         packets = [tagged for tagged in groups[first - 1].packets if tagged[0] != VIDEO] if first else []
         packets += [tagged for group in groups[first:] for tagged in group.packets]
+        # Pictures that follow the key frame but are shown before it need ones that the clip lacks.
+        packets = [
+            (track, p) for track, p in packets if track != VIDEO or (p.pts or 0.0) >= groups[first].time
+        ]
         tracks = reel.tracks_from(groups[first].packets[0][1])
         with self._shelf.claim(f"{clip.stem}.mp4") as claim:
             clip.file = MovieFile(claim, _MP4, tracks, max(start, groups[first].time))

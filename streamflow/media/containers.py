@@ -14,7 +14,7 @@ class Container:
 
 
 # An MP4's index comes last, so a cut one is lost. Fragments of half a second each carry their own.
-_FRAGMENTS = "empty_moov+default_base_moof+negative_cts_offsets"
+_FRAGMENTS = "empty_moov+default_base_moof"
 _CLUSTERS = {"cluster_time_limit": "500"}
 _NETWORK_TIMEOUT = "3000000"  # µs
 

@@ -19,7 +19,7 @@ _COLOUR = (1, 6, 1, 1)  # Limited range and BT.601's matrix, which is what OpenC
 
 # Neither looks ahead, so each frame's packet comes back at once and a crash loses nothing in the encoder.
 # With these two tools switched on, x264's fastest preset makes smaller files than its next, in less time.
-_X264 = {"preset": "ultrafast", "tune": "zerolatency", "x264-params": "cabac=1:deblock=1:force-cfr=0"}
+_X264 = {"preset": "ultrafast", "tune": "zerolatency", "x264-params": "cabac=1:deblock=1"}
 _VP9 = {"deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0", "row-mt": "1"}
 _ENCODERS = {"h264": ("libx264", _X264), "vp9": ("libvpx-vp9", _VP9)}
 

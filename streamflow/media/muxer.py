@@ -29,6 +29,8 @@ class Muxer:
         self._last_dts: list[float | None] = [None] * len(tracks)
         try:
             self._streams = [add_track(self._output, track) for track in tracks]
+            if tracks[VIDEO].codec == "hevc":
+                self._streams[VIDEO].codec_context.codec_tag = "hvc1"  # Apple's players take no other.
             self._output.start_encoding()
         except BaseException:
             self.abandon()

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal, Self, TypeVar
 
 from streamflow.core.errors import OptionError
 from streamflow.core.packet import Packet
+from streamflow.core.threads import in_thread
 from streamflow.delivery.address import Address
 from streamflow.delivery.broker import Broker
 from streamflow.delivery.discovery import Discovery, slug
@@ -15,9 +17,11 @@ from streamflow.delivery.outbox import Link, Outbox
 from streamflow.graph.stage import stage
 from streamflow.graph.stream import check_number
 from streamflow.runtime.context import context
+from streamflow.stages.events import line
 from streamflow.stages.files import check_options
 from streamflow.values.event import Event, Events
 from streamflow.values.frame import Frame
+from streamflow.vision.counts import load_counts
 
 T = TypeVar("T")
 
@@ -34,14 +38,14 @@ class _Sender:
         self._buffer, self._patience = buffer, patience
         self._outbox: Outbox | None = None
 
-    def _link(self) -> Link:
+    async def _link(self) -> Link:
         raise NotImplementedError
 
     async def __aenter__(self) -> Self:
         run = context()
         self._copy = run.copy
         if not run.replaying:
-            self._outbox = await Outbox.open(self._link(), run, self._buffer, self._patience)
+            self._outbox = await Outbox.open(await self._link(), run, self._buffer, self._patience)
         return self
 
     async def _send(self, messages: list[Message]) -> None:
@@ -79,7 +83,7 @@ class Webhook(_Sender):
         check_number("webhook", "timeout", timeout)
         self._hook = Hook(url, headers or {}, timeout)
 
-    def _link(self) -> Link:
+    async def _link(self) -> Link:
         return self._hook
 
     async def __call__(self, item: Packet[T]) -> T:
@@ -126,7 +130,7 @@ class Mqtt(_Sender):
                     f"{text!r} is not a topic to publish on. Write one line, without +, # or $."
                 )
 
-    def _link(self) -> Link:
+    async def _link(self) -> Link:
         run = context()
         topic = self._topic or "/".join(
             ["streamflow", *(slug(part) for part in (run.name, run.copy) if part)]
@@ -134,20 +138,29 @@ class Mqtt(_Sender):
         discovery = Discovery(topic, self._prefix) if self._prefix else None
         self._broker = Broker(self._address, topic, qos=self._qos, retain=self._retain, discovery=discovery)
         if discovery:
-            # Announced ahead, since Home Assistant would subscribe too late for the first event.
-            inputs = next(node for node, name in run.plan.names.items() if name == run.name).inputs
-            if inputs[0].stream.type in (Event, Events):
-                self._broker.retain(discovery.events())
-            if len(inputs) > 1:
-                self._broker.retain(discovery.snapshot())
+            self._broker.retain(await _known_ahead(discovery))
         return self._broker
 
     async def __call__(self, item: Packet[T], frame: Frame | None = None) -> T:
         messages = messages_of(item, self._copy)
-        if self._outbox and messages and frame:
+        if self._outbox and messages and frame is not None:
             self._broker.snapshots[:] = [frame]
         await self._send(messages)
         return item.value
+
+
+async def _known_ahead(discovery: Discovery) -> dict[str, str]:
+    """The entities that the graph tells of. Home Assistant must know them before their first event."""
+    run = context()
+    items, *frames = (edge.stream for edge in run.node.inputs)
+    retained = discovery.events() if items.type in (Event, Events) else {}
+    if frames:
+        retained |= discovery.snapshot()
+    if items.node.stage is line:
+        persist = items.node.options["persist"]
+        counts = await in_thread(load_counts, Path(persist)) if persist else {}
+        retained |= discovery.counts(run.plan.names[items.node], {"in": 0, "out": 0} | counts)
+    return retained
 
 
 webhook = stage(Webhook, name="webhook", check=check_options)

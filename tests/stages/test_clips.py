@@ -8,7 +8,7 @@ from streamflow.stages import clips, video
 from streamflow.testing import delay, simulate
 from streamflow.values.event import Event
 from tests.support.clips import CARDS, make_clip, number_of
-from tests.support.outputs import listen, play, video_packets
+from tests.support.outputs import listen, play, script, video_packets
 
 KEY_EVERY_SECOND = {"g": "10", "sc_threshold": "0", "preset": "veryfast"}
 
@@ -66,7 +66,7 @@ def test_clip_has_pre_roll_post_roll_sound_and_a_snapshot(source, tmp_path, pain
         ("in.ts", {"options": KEY_EVERY_SECOND, "start": 100.0}),
         ("in.h264", {"options": KEY_EVERY_SECOND}),
         ("in.avi", {"options": KEY_EVERY_SECOND}),
-        ("in.avi", {"codec": "mpeg4"}),
+        ("in.avi", {"codec": "mpeg4", "options": {"qmax": "2"}}),
         ("in.mp4", {"codec": "libx265", "options": {"x265-params": "keyint=10:log-level=none:pools=none"}}),
     ],
 )
@@ -167,6 +167,22 @@ def test_endless_event_stays_under_the_cap(source, tmp_path):
 def test_cap_never_deletes_the_clip_that_is_being_read(source, tmp_path):
     (clip,) = record(source, tmp_path, [50])
     assert clip in record(clip, tmp_path, [5], max_size=1)
+
+
+def test_clip_that_is_killed_halfway_plays(source, tmp_path):
+    code = f"""
+    import os
+    from streamflow.stages import video
+
+    frames = video({str(source)!r})
+    event = sf.stage(lambda frame: 3.45 < frame.coded.time < 3.55)(frames)
+    kept = clips(frames, event, path=".", before=1, after=60)
+    sf.run(sf.stage(lambda frame: frame.coded.time > 7 and os.kill(os.getpid(), 9))(kept))
+    """
+    with script(code, tmp_path) as process:
+        assert process.wait() == -9
+    numbers = [number_of(picture) for picture in play(*tmp_path.glob("*.mp4")).pictures]
+    assert numbers[:40] == [n % CARDS for n in range(20, 60)]
 
 
 def test_latest_is_refused(source):

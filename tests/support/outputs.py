@@ -1,5 +1,6 @@
 """Reads back what sinks wrote, and runs sinks in processes that can be killed or starved of disk."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -52,6 +53,15 @@ def lines(path):
 
 def grey(level, width=64, height=48):
     return sf.Frame(np.full((height, width, 3), level, np.uint8))
+
+
+def first_seconds(path, seconds):
+    """A source of the start of a video."""
+    with av.open(str(path)) as container:
+        rate = container.streams.video[0].average_rate
+        decoded = itertools.islice(container.decode(video=0), round(seconds * float(rate)))
+        frames = [sf.Frame(frame.to_ndarray(format="rgb24")) for frame in decoded]
+    return sf.feed(frames, every=1 / float(rate), live=False)
 
 
 def levels(played):
