@@ -14,7 +14,7 @@ from streamflow.config.blame import in_one_line
 from streamflow.config.document import Entry, entry_of
 from streamflow.config.edges import Link, read_link
 from streamflow.config.environment import expand
-from streamflow.config.options import convert
+from streamflow.config.options import convert, names_code
 from streamflow.config.problems import AppError, Place, Problem, refuse
 from streamflow.config.spec import Spec, argument, suggest
 from streamflow.core.errors import Error, GraphError, did_you_mean
@@ -169,7 +169,10 @@ class _Builder:
                     near = " Did you mean 'in'?" if key in ("input", "inputs") else did_you_mean(key, known)
                     misspelt += near
                     raise GraphError(f"{owner} has no option {key!r}.{near or suggest(key, known)}")
-                call.options[key] = convert(owner, known[key], self._expand(entry))
+                if names_code(known[key], entry := self._expand(entry)):
+                    call.options[key] = lookup.attribute(entry.value, self._spec.folders)
+                else:
+                    call.options[key] = convert(owner, known[key], entry)
         for option in known.values():
             if option.required and option.name not in keys and repr(option.name) not in misspelt:
                 self._problems.append(Problem(call.body.start, f"{owner} needs the option {option.name!r}."))

@@ -1,6 +1,7 @@
 """Finds what `use:` names: a join, a built-in, an entry point, or `module:name`."""
 
 import inspect
+import re
 import sys
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -24,6 +25,7 @@ Use = Stage[Any] | Callable[..., Any]
 
 JOINS: Mapping[str, Callable[..., Any]] = {"desync": joins.desync, "sync": joins.sync, "merge": joins.merge}
 BUILT_IN: Sequence[str] = vars(stages)["__all__"]
+REFERENCE = re.compile(r"(?P<module>\w[\w.-]*):(?P<name>[^\W\d]\w*)")
 
 
 def names() -> list[str]:
@@ -39,10 +41,9 @@ def find(use: str, folders: Sequence[Path] = ()) -> Use:
         found: Use = getattr(stages, use)
         return found
     if ":" in use:
-        module, _, name = use.rpartition(":")
-        return _import(module.removesuffix(".py"), name, folders)
+        return _stage(use, folders)
     if point := _entry_points().get(use):
-        return _import(point.module, point.attr or "", ())
+        return _stage(f"{point.module}:{point.attr}", ())
     mend = did_you_mean(use, names()) or " `streamflow inspect` lists them; your own is written module:name."
     raise GraphError(f"there is no stage called {use!r}.{mend}")
 
@@ -72,11 +73,19 @@ def _entry_points() -> dict[str, Any]:
     return {point.name: point for point in entry_points(group="streamflow.stages")}
 
 
-def _import(module_name: str, name: str, folders: Sequence[Path]) -> Stage[Any]:
-    if not all(part.replace("-", "_").isidentifier() for part in [*module_name.split("."), name]):
+def _stage(reference: str, folders: Sequence[Path]) -> Stage[Any]:
+    if not isinstance(found := attribute(reference, folders), Stage):
+        raise GraphError(f"{reference} is not a stage. Put @sf.stage above it.")
+    return found
+
+
+def attribute(reference: str, folders: Sequence[Path]) -> Any:
+    """What `module:name` refers to."""
+    if not (parts := REFERENCE.fullmatch(reference)):
         raise GraphError(
             "write your own stage as module:name, such as `mine:crowded` for mine.py beside the app."
         )
+    module_name, name = parts["module"].removesuffix(".py"), parts["name"]
     try:
         module = _module(module_name, folders)
     except (Exception, SystemExit) as error:
@@ -88,13 +97,9 @@ def _import(module_name: str, name: str, folders: Sequence[Path]) -> Stage[Any]:
             )
             raise GraphError(f"there is no module {module_name!r}.{mend}") from None
         raise GraphError(f"importing {module_name} failed: {in_one_line(error)}") from error
-    found = getattr(module, name, None)
-    if isinstance(found, Stage):
-        return found
-    if found is not None:
-        raise GraphError(f"{module_name}:{name} is not a stage. Put @sf.stage above it.")
-    known = (key for key, value in vars(module).items() if isinstance(value, Stage))
-    raise GraphError(f"{module_name} has no stage {name!r}.{did_you_mean(name, known)}")
+    if not hasattr(module, name):
+        raise GraphError(f"{module_name} has no {name!r}.{did_you_mean(name, vars(module))}")
+    return getattr(module, name)
 
 
 def _module(name: str, folders: Sequence[Path]) -> ModuleType:

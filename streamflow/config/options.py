@@ -12,11 +12,13 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from streamflow.config.document import Entry
 from streamflow.config.environment import is_secret
+from streamflow.config.lookup import REFERENCE
 from streamflow.config.problems import AppError, refuse
 from streamflow.core.errors import did_you_mean
 from streamflow.core.secrets import redact
 from streamflow.graph.signature import Option
 from streamflow.graph.types import describe, is_unknown, members
+from streamflow.media.source_kinds import kind_of
 
 _WORDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 
@@ -62,9 +64,7 @@ def _adapter(hint: Any, spelling: str) -> TypeAdapter[Any]:  # Unions compare eq
 def _refusal(owner: str, option: Option, entry: Entry, errors: list[Any]) -> AppError:
     error = max(errors, key=lambda error: len(error["loc"]))
     for step in error["loc"][1:]:
-        if isinstance(entry.value, dict) and step in entry.value:
-            entry = entry.value[step]
-        elif isinstance(entry.value, list) and isinstance(step, int) and step < len(entry.value):
+        if (isinstance(entry.value, dict) and step in entry.value) or (isinstance(entry.value, list) and isinstance(step, int) and step < len(entry.value)):
             entry = entry.value[step]
     subject = f"{owner}'s {option.name}"
     if not error["type"].endswith(("_type", "_parsing", "literal_error", "_from_float", "_of", "missing")):
@@ -97,7 +97,7 @@ def _kind_in_words(kind: Any) -> str:
     if _is_path(origin):
         return "a path"
     if origin is Callable:  # type: ignore[comparison-overlap]
-        return "a Python callable"
+        return "module:name of a callable"
     if issubclass(origin, Mapping):
         return "a mapping"
     if origin is tuple and arguments and ... not in arguments:
@@ -105,6 +105,12 @@ def _kind_in_words(kind: Any) -> str:
     if origin.__module__ in ("builtins", "collections.abc") and issubclass(origin, Iterable):
         return f"a list (each {in_words(arguments[0])})" if arguments else "a list"
     return f"a Python {describe(kind)}"
+
+
+def names_code(option: Option, entry: Entry) -> bool:
+    """Whether it is `module:name`, for an option that takes a callable, as a decoder or a model does."""
+    takes_callable = Callable in (get_origin(kind) or kind for kind in members(option.type))
+    return takes_callable and bool(REFERENCE.fullmatch(entry.text or ""))
 
 
 def takes_path(hint: Any) -> bool:
@@ -127,14 +133,15 @@ def locate(option: Option, entry: Entry) -> Entry:
     elements = any(takes_path(inner) for kind in members(option.type) for inner in get_args(kind))
     if isinstance(entry.value, list | dict):
         return entry.map(absolute) if elements else entry
-    return absolute(entry) if elements or takes_path(option.type) else entry
+    is_path = (elements or takes_path(option.type)) and not names_code(option, entry)
+    return absolute(entry) if is_path else entry
 
 
 def _names_a_file(option: Option, text: str, folder: Path) -> bool:
     if text in ("", "-") or "://" in text:
         return False
     if option.name == "source":
-        return not text.isdecimal()
+        return kind_of(text) == "path"
     if option.name == "model":  # A bare word is a name in the zoo, or a misspelt one.
         return not text.replace("-", "").isalnum() or (folder / text).is_file()
     return True

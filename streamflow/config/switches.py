@@ -34,18 +34,9 @@ def settings(assignments: Iterable[str]) -> dict[str, Entry]:
 
 
 def switch_on(spec: Spec, option: str) -> dict[str, Entry]:
-    """`--realtime` or `--overwrite`, for every stage that has the option. What appends goes on appending."""
+    """`--realtime` or `--overwrite`, for every stage that has the option."""
     on = Entry(True, argument(f"--{option}"), "true")
-    return {
-        f"{name}.{option}": on
-        for name, stage in stages_of(spec)
-        if option in stage.signature.options and not (option == "overwrite" and _appends(spec.stages[name]))
-    }
-
-
-def _appends(body: Entry) -> bool:
-    append = body.value.get("append")
-    return append is not None and (expand(append, "", []).text or "").lower() in ("true", "yes", "on", "1")
+    return {f"{name}.{option}": on for name, stage in stages_of(spec) if option in stage.signature.options}
 
 
 def source_keys(spec: Spec) -> list[str]:

@@ -1,0 +1,170 @@
+"""The copies of an app, on a Ray cluster. Ray places them, restarts them and ships the app's code."""
+
+import asyncio
+import logging
+import math
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import anyio
+
+from streamflow.config.lookup import REFERENCE
+from streamflow.core.errors import OptionError
+from streamflow.core.imports import require
+from streamflow.fleet.copies import Copy
+from streamflow.fleet.host import Keeping
+from streamflow.fleet.status import Status
+from streamflow.invoke.accelerators import preferences
+
+log = logging.getLogger(__name__)
+
+RESOURCES = {"gpu": "GPU", "npu": "NPU", "edgetpu": "edgetpu"}
+SHARE = 0.01
+"""Of a core or a device, for a camera: so little that a dead machine's cameras always fit on the others."""
+FILE_RETRIES = 5
+
+
+class RayFleet:
+    """Use it in a `with` block, which connects to the cluster."""
+
+    def __init__(
+        self, copies: Sequence[Copy], keeping: Keeping, address: str, *, resume: bool = False
+    ) -> None:
+        self._copies = copies
+        self._keeping = Keeping(*(path and path.absolute() for path in (keeping.record, keeping.trace)))
+        self._address = address
+        self._resume = resume
+        self._statuses = {copy.name: Status(copy.name) for copy in copies}
+        self._stopping = False
+        self.started = asyncio.Event()
+
+    def __enter__(self) -> "RayFleet":
+        if self._address == "local":
+            raise OptionError("--ray joins a running cluster. To use only this machine, leave it out.")
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # It would upload the working directory.
+        self._ray = require("ray", "ray")
+        with TemporaryDirectory() as folder:
+            # A Node holds no GPU itself, as its copies' tasks do; Ray must not hide the device from it.
+            variables = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+            environment: dict[str, Any] = {"env_vars": variables}
+            if _gather_code(self._copies[0], Path(folder)):
+                environment["working_dir"] = folder
+            try:
+                self._ray.init(
+                    self._address, runtime_env=environment, log_to_driver=False, logging_level=logging.ERROR
+                )
+            except (ConnectionError, ValueError) as error:
+                raise OptionError(f"Cannot join the Ray cluster at {self._address}: {error}") from None
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ray.shutdown()
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def statuses(self) -> list[Status]:
+        return list(self._statuses.values())
+
+    async def run(self) -> None:
+        from streamflow.fleet.ray_actors import TICK, Board, Orders, claim, on_node
+
+        ray = self._ray
+        offered = ray.cluster_resources()
+        needs = {copy.name: _needs(copy, offered) for copy in self._copies}
+        level = logging.getLogger("streamflow").getEffectiveLevel()
+        orders = Orders(self._keeping, self._resume, self._at_once(offered), level)
+        board = on_node(Board, ray.get_runtime_context().get_node_id()).remote(orders)
+        task = ray.remote(claim).options
+        lost = [ray.exceptions.RayActorError, ray.exceptions.ActorUnavailableError]
+        references = {
+            copy.name: task(
+                **needs[copy.name],
+                scheduling_strategy="SPREAD",
+                max_retries=-1 if copy.live else FILE_RETRIES,
+                retry_exceptions=lost,
+            ).remote(board, copy)
+            for copy in self._copies
+        }
+        pending = {name: asyncio.wrap_future(reference.future()) for name, reference in references.items()}
+        while pending:
+            await anyio.sleep(TICK)
+            done = [name for name, future in pending.items() if future.done()]
+            self._hear(await board.take.remote(self._stopping))
+            for name in done:
+                self._settle(name, pending.pop(name))
+            for name in pending if self._stopping else ():
+                if self._statuses[name].state == "waiting":
+                    ray.cancel(references[name], recursive=False)
+
+    def _at_once(self, offered: dict[str, float]) -> int:
+        machines = sum(node["Alive"] and "CPU" in node["Resources"] for node in self._ray.nodes())
+        live = sum(copy.live for copy in self._copies)
+        return max(
+            1, math.ceil((live + min(len(self._copies) - live, offered.get("CPU", 1))) / max(machines, 1))
+        )
+
+    def _hear(self, news: Any) -> None:
+        for level, line in news.log:
+            log.log(level, "%s", line)
+        sys.stdout.writelines(news.output)
+        sys.stdout.flush()
+        for name, status in news.statuses.items():
+            if self._statuses[name].node not in (None, status.node):
+                log.warning("%s: its node was lost. It starts again on %s.", name, status.node)
+            self._statuses[name] = status
+            if status.report:
+                self.started.set()
+
+    def _settle(self, name: str, future: asyncio.Future[Status]) -> None:
+        error = future.exception()
+        if error is None:
+            self._statuses[name] = future.result()
+        elif not self._stopping:
+            message = f"Ray could not run it: {str(error).strip().splitlines()[-1]}"
+            log.error("%s: %s", name, message)
+            self._statuses[name] = replace(self._statuses[name], state="failed", error=message)
+
+
+def _needs(copy: Copy, offered: dict[str, float]) -> dict[str, Any]:
+    """What a copy asks of Ray: a core if it is a file, and a share of each model's best accelerator on offer."""
+    resources = {}
+    for name, stream in copy.build().items():
+        if "accelerator" not in stream.node.options:
+            continue
+        wanted = [RESOURCES.get(kind, "CPU") for kind in preferences(stream.node.options["accelerator"])]
+        best = next((kind for kind in wanted if kind in offered or kind == "CPU"), None)
+        if best is None:
+            raise OptionError(
+                f"{name} needs the Ray resource {wanted[0]!r}, which no node has. Start its nodes with "
+                f"--num-gpus or --resources, or add cpu to {name}'s accelerator."
+            )
+        resources[best] = SHARE
+    resources.pop("CPU", None)
+    return {
+        "num_cpus": SHARE if copy.live else 1,
+        "num_gpus": resources.pop("GPU", 0),
+        "resources": resources,
+    }
+
+
+def _gather_code(copy: Copy, target: Path) -> bool:
+    """Copy the modules and packages beside an app that has stages of its own. Footage and models stay."""
+    texts = (entry.text or "" for body in copy.spec.stages.values() for entry in body.value.values())
+    used = {parts["module"].partition(".")[0] for text in texts if (parts := REFERENCE.fullmatch(text))}
+    for folder in copy.spec.folders if used else ():
+        packages = [p for p in folder.iterdir() if p.name in used or (p / "__init__.py").is_file()]
+        for module in [
+            *folder.glob("*.py"),
+            *(file for package in packages for file in package.rglob("*.py")),
+        ]:
+            (destination := target / module.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(module, destination)
+    return any(target.iterdir())
