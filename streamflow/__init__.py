@@ -29,6 +29,7 @@ _MODULES = {
     "runtime.pipeline": "Pipeline",
     "runtime.report": "Report",
     "runtime.shared": "Shared",
+    "tasks.decoders.registry": "decoder",
     "values.classes": "Classes",
     "values.crops": "Crops",
     "values.detections": "Detections",
@@ -82,6 +83,7 @@ if TYPE_CHECKING:
     from streamflow.runtime.pipeline import Pipeline as Pipeline
     from streamflow.runtime.report import Report as Report
     from streamflow.runtime.shared import Shared as Shared
+    from streamflow.tasks.decoders.registry import decoder as decoder
     from streamflow.values.classes import Classes as Classes
     from streamflow.values.crops import Crops as Crops
     from streamflow.values.detections import Detections as Detections

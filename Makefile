@@ -1,0 +1,33 @@
+# Each target sets up what it needs in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.runs
+	$(BIN)/streamflow demo
+
+test: $(VENV)/.develops
+	$(BIN)/python -m pytest -n auto --dist worksteal $(TESTS)
+
+lint: $(VENV)/.develops
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/flake8-async $$(find streamflow apps -name '*.py')
+
+bench: $(VENV)/.develops
+	$(BIN)/python -m benchmarks $(TOPICS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runs: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.develops: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]' $(PINS)
+	touch $@
