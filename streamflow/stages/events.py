@@ -1,5 +1,6 @@
 """Stages that turn objects and conditions into events. Each emits `Events`, or a gap where there are none."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,7 @@ class Line:
         counts = None
         if persist is not None:
             _refuse_shared(Path(persist))
-            counts = load_counts(Path(persist))
+            counts = json.loads(context().recall(lambda: json.dumps(load_counts(Path(persist)))))
         self._counter = LineCounter(segment(view.name, points), view, counts)
         self._file = None if persist is None or context().replaying else Path(persist)
         self._save()  # A file that cannot be written should stop the start, and not the first crossing.

@@ -32,8 +32,7 @@ class Draw:
     ) -> None:
         from streamflow.vision.painter import Painter
 
-        names = context().plan.names
-        node = next(node for node, name in names.items() if name == context().name)
+        names, node = context().plan.names, context().node
         shapes = [
             Shape(_SHAPES[source.use](source.label, source.options["points"]), names[source])
             for source in (edge.stream.node for edge in node.inputs)

@@ -27,7 +27,7 @@ class Canvas:
         self.picture = picture
         self._size = picture.shape[1::-1]
         unit = max(self._size) / 1000
-        self._pen = max(round(2 * unit), 1)
+        self._pen = max(round(1 + 1.3 * unit), 1)
         self._text = max(round(10 + 11 * unit), 14)
         self._row = self._margin = self._text // 2
 
@@ -59,7 +59,7 @@ class Canvas:
             bones = _fine(points[edges[sure[edges].all(1)]])
             pen = max(self._pen // 2, 1) if dense else self._pen + 1
             if dense:
-                self._dots(points[sure], self._pen * 0.3, PAPER)
+                self._dots(points[sure], self._pen * 0.5, PAPER)
             cv2.polylines(self.picture, list(bones), False, colour, pen, cv2.LINE_AA, _SHIFT)
             if not dense:
                 self._dots(points[sure], pen * 1.7, colour)
@@ -104,7 +104,7 @@ class Canvas:
         """The arrow points the way that counts as "in"."""
         ends = ends * self._size
         cv2.polylines(self.picture, [_fine(ends)], False, colour, self._pen + 1, cv2.LINE_AA, _SHIFT)
-        x, y = inward(ends) * self._text * 0.8
+        x, y = inward(ends) * self._text * 1.1
         arrow = ends.mean(0) + np.array([[x, y], [0.6 * y, -0.6 * x], [-0.6 * y, 0.6 * x]])
         cv2.fillConvexPoly(self.picture, _fine(arrow), colour, cv2.LINE_AA, _SHIFT)
         self._caption(caption, ends[0], colour)

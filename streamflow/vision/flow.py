@@ -27,6 +27,8 @@ _INNER = _grid(3, 5, 0.25, 0.33)
 _SPARSE = _grid(2, 3, 0.2, 0.3)  # In a crowd.
 _OUTLINE = _grid(4, 4, 0.48, 0.48)  # For an object with nothing to hold on to but its corners.
 _SCENE = _grid(6, 5, 0.42, 0.4) + np.float32(0.5)
+_BORDER = 36
+_TEXTURE = 1e-3
 _CROWD = 40
 _WEAK = 0.4
 _FIT = 0.8
@@ -86,7 +88,7 @@ class Flow:
             _, fit, _, best = cv2.minMaxLoc(cv2.matchTemplate(field, patch, cv2.TM_CCOEFF_NORMED))
             shift: Boxes = origin + np.multiply(best, step) - corner - pan
             if (
-                _FIT < fit
+                fit > _FIT
                 and patch.min() < patch.max()
                 and np.abs(shift - known * self._pixels).max() > 2 * step
             ):
@@ -144,20 +146,25 @@ def _trace(
     before: np.ndarray, after: np.ndarray, start: Boxes, guess: Boxes, window: int
 ) -> tuple[Boxes, np.ndarray]:
     """Where the points went, and which of them still look as they did."""
+    # Most of the cost is in building pyramids, so only the part near the points is handed over.
+    x, y, width, height = cv2.boundingRect(np.concatenate([start, guess]).reshape(-1, 2).clip(0, 1e5))
+    left, top = (
+        max(min(at, side) - _BORDER, 0) & ~3 for at, side in zip((x, y), before.shape[::-1], strict=True)
+    )
+    near = np.s_[top : y + height + _BORDER, left : x + width + _BORDER]
+    corner = np.array([left, top], np.float32)
     end, found, error = cv2.calcOpticalFlowPyrLK(
-        before,
-        after,
-        start.reshape(-1, 2),
-        guess.reshape(-1, 2),
+        before[near],
+        after[near],
+        start.reshape(-1, 2) - corner,
+        guess.reshape(-1, 2) - corner,
         winSize=(window, window),
         maxLevel=2,
         criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.03),
         flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
-        minEigThreshold=1e-3,
+        minEigThreshold=_TEXTURE,
     )
-    return np.asarray(end, np.float32).reshape(start.shape), ((found == 1) & (error < 40)).reshape(
-        start.shape[:-1]
-    )
+    return (corner + end).reshape(start.shape), ((found == 1) & (error < 40)).reshape(start.shape[:-1])
 
 
 def _fit(arms: Boxes, moves: Boxes, weights: Boxes) -> tuple[Boxes, Boxes]:

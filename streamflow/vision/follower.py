@@ -30,6 +30,7 @@ MOMENTS = 48
 _PIXELS = 640 * 360
 _COAST = 0.6  # Seconds for which a track that the detector misses may still be shown.
 _DRIFT = 2.0  # Doubt that a second of flow adds, in units of the detector's variance.
+_LOST = 2.0  # The doubt at which flow alone is no longer believed.
 _STRAYED = 0.1  # In box sizes.
 
 
@@ -62,6 +63,8 @@ class Follower:
         if result is not None and (last is None or (last.seq, last.time) != (result.seq, result.time)):
             self._result = result
             self._correct(result.value, result.time)
+        if self._result is not None and self._tracker.tracks["misses"].any():
+            self._let_go(self._result.time)
 
     def shown(self) -> Detections:
         """The objects on the present frame. With no result to go on there are none, and `age` is infinite."""
@@ -70,20 +73,7 @@ class Follower:
             return Detections([], ids=[], size=now.size, age=inf)
         tracks, whole = self._tracker.tracks, self._trail[-1]
         boxes = clipped(whole, 1, 1)
-        visible = areas(boxes) / sides(whole).prod(1)
-        detected = tracks["misses"] == 0
-        show = detected & (visible > 0.2)
-        if not detected.all():
-            # A missed track stays while flow has a firm hold on it, and no detection has taken its place.
-            earned = np.minimum(tracks["seen"] - tracks["born"], _COAST) + EPSILON
-            coasts = (
-                ~detected
-                & (self._result.time - tracks["seen"] <= earned)
-                & (tracks["doubt"] < 2)
-                & (visible > 0.9)
-            )
-            show[coasts] = iou(boxes[coasts], boxes[detected]).max(1, initial=0) < 0.2
-
+        show = ((tracks["misses"] == 0) | (tracks["doubt"] < _LOST)) & (_visible(whole) > 0.2)
         pixels = np.array(now.size * 2)
         tracks = tracks[show]
         return Detections(
@@ -121,7 +111,17 @@ class Follower:
         if len(tracks):
             support = self._carry(len(moments) - 1, slice(None))
             elapsed = now.time - moments[-2].time
-            tracks["doubt"] += elapsed * _DRIFT * (2 - support) + 2 * (support == 0)
+            tracks["doubt"] += elapsed * _DRIFT * (2 - support) + _LOST * (support == 0)
+
+    def _let_go(self, time: float) -> None:
+        """A missed track is shown only while it is recent, whole and alone; then never, until detected."""
+        tracks, boxes = self._tracker.tracks, self._trail[-1]
+        missed = tracks["misses"] > 0
+        earned = np.minimum(tracks["seen"] - tracks["born"], _COAST) + EPSILON
+        gone = missed & ((time - tracks["seen"] > earned) | (_visible(boxes) < 0.9))
+        coasting = missed & ~gone
+        gone[coasting] = iou(boxes[coasting], boxes[~missed]).max(1, initial=0) > 0.2
+        tracks["doubt"][gone] = np.maximum(tracks["doubt"][gone], _LOST)
 
     def _flow(self, to: int) -> Flow:
         moment = self._moments[to]
@@ -183,6 +183,12 @@ class Follower:
         self._trail[0, rows] = boxes
         for to in range(1, len(self._moments)):
             self._carry(to, rows)
+
+
+def _visible(boxes: Boxes) -> Boxes:
+    """The share of each box that is inside the frame."""
+    share: Boxes = areas(clipped(boxes, 1, 1)) / sides(boxes).prod(1)
+    return share
 
 
 def _within(found: Detections) -> Boxes | list[None]:

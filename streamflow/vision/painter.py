@@ -68,9 +68,11 @@ class Painter:
         self._recent.append(event)
         for shape in self._shapes:
             if shape.name == event.name and "counts" in event.data:
-                shape.tally = "".join(f"  {way} {count}" for way, count in event.data["counts"].items())
+                shape.tally = ": " + ", ".join(
+                    f"{count} {way}" for way, count in event.data["counts"].items()
+                )
             elif shape.name == event.name and "count" in event.data:
-                shape.tally = f"  {event.data['count']}"
+                shape.tally = f": {event.data['count']}"
 
 
 def _flattened(values: Iterable[object]) -> Iterator[object]:

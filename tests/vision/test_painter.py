@@ -82,4 +82,4 @@ def test_event_lingers_and_its_counts_stay_on_the_line():
     inked(Event("cross", "door", 0.0, {"counts": {"in": 2, "out": 1}}), painter=painter)
     assert inked(painter=painter, time=1)[:, :100].any()
     assert not inked(painter=painter, time=3)[:, :100].any()
-    assert door.tally.split() == ["in", "2", "out", "1"]
+    assert door.tally == ": 2 in, 1 out"
