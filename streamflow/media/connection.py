@@ -70,7 +70,7 @@ class Connection(Generic[T]):
             return self._queue.popleft() if self._queue else None
 
     def skip_to_newest_key(self, stream: int) -> int:
-        """Forget the packets of `stream` before the newest key packet that waits, if any. Returns how many."""
+        """Forget the packets of `stream` before its newest waiting key packet. Returns how many."""
         with self._changed:
             waiting = list(self._queue)
             ours = [arrival.packet.stream_index == stream for arrival in waiting]
@@ -79,7 +79,7 @@ class Connection(Generic[T]):
             return len(waiting) - len(self._queue)
 
     def leave(self) -> None:
-        """Wake every waiter, and have the thread close as soon as its read returns. Any thread may call this."""
+        """From any thread: wake every waiter, and have the thread close as soon as its read returns."""
         with self._changed:
             self._left = True
             self._queue.clear()

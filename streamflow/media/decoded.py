@@ -69,17 +69,6 @@ class DecodedFrame(Frame):
         luma = scale(_array(self.picture.planes[0]), *self._stored(width, height))
         return self._upright(luma if self._full else cv2.LUT(luma, _FULL_RANGE))
 
-    def yuv(self, width: int, height: int) -> av.VideoFrame:
-        """A new, upright picture for an encoder: yuv420p of an even size, BT.709, limited range."""
-        stored = self._reformat(
-            *self._stored(width, height), "yuv420p", dst_colorspace="itu709", dst_color_range=ColorRange.MPEG
-        )
-        picture = av.VideoFrame(width, height, "yuv420p")
-        picture.colorspace, picture.color_range = 1, ColorRange.MPEG
-        for source, target in zip(stored.planes, picture.planes, strict=True):
-            _array(target)[:] = self._upright(_array(source))
-        return picture
-
     def _stored(self, width: int, height: int) -> tuple[int, int]:
         return (height, width) if self._transposed else (width, height)
 
@@ -89,17 +78,14 @@ class DecodedFrame(Frame):
         return frozen(pixels if self._flip is None else np.asarray(cv2.flip(pixels, self._flip)))
 
     def _by_ffmpeg(self, width: int, height: int, format: str, **colour: Any) -> Pixels:
-        picture = self._reformat(*self._stored(width, height), format, **colour)
-        return self._upright(np.asarray(picture.to_ndarray()))
-
-    def _reformat(self, width: int, height: int, format: str, **colour: Any) -> av.VideoFrame:
-        picture = self.picture
+        picture, size = self.picture, self._stored(width, height)
         method = Interpolation.AREA
-        if (width, height) != (picture.width, picture.height):
+        if size != (picture.width, picture.height):
             method |= Interpolation.FULL_CHR_H_INT
-        scaler = _scaler(picture.width, picture.height, width, height, format)
+        scaler = _scaler(picture.width, picture.height, size, format)
         with self._lock:
-            return scaler.reformat(picture, width, height, format, interpolation=method, threads=1, **colour)
+            converted = scaler.reformat(picture, *size, format, interpolation=method, threads=1, **colour)
+        return self._upright(converted.to_ndarray())
 
 
 def _scaler(*conversion: object) -> VideoReformatter:

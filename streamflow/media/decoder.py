@@ -19,13 +19,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Request:
-    """How to read a source. `name` is for messages, so it holds no password; `note` takes facts for the report."""
+    """How to read a source. `name` is for messages, so it holds no password. `note` and `drop` report."""
 
     name: str
     live: bool = False
     threads: int = 1
     hwaccel: str | None = None
     note: Callable[..., object] = lambda **facts: None
+    drop: Callable[[str, int], object] = lambda reason, count: None
 
 
 class Decoder(ABC, Generic[T]):

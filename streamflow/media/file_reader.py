@@ -42,7 +42,7 @@ def read_frames(path: Path, request: Request, fps: float) -> Generator[tuple[Fra
 def read_file(
     path: Path, request: Request, make: Callable[[InputContainer, Request], Decoder[T]]
 ) -> Generator[tuple[T, float], None, None]:
-    """The values that `make`'s decoder finds in a file. One thread must do all the reading, and the closing."""
+    """The values that `make`'s decoder finds in a file. One thread must read them and close it."""
     # The path is absolute so that a colon in a name is not read as a protocol.
     address = Address(str(path.absolute()), options={"pattern_type": "none"})
     with _explained(path), address.open(request.hwaccel) as container:

@@ -16,7 +16,6 @@ from typing import Any
 
 import av
 import cv2
-import numpy as np
 
 from streamflow.core.errors import SourceError
 from streamflow.media.decoded import DecodedFrame

@@ -65,7 +65,8 @@ class LiveReader(Generic[T]):
         self._stopped = threading.Event()
         self._connection: Connection[T] | None = None
         self._state = ""
-        self._connects = self._skipped = 0
+        self._connects = 0
+        self._skipped = False
         self._last = -math.inf
         self._refused_since = math.inf
 
@@ -147,8 +148,8 @@ class LiveReader(Generic[T]):
                 log.warning(
                     "%s: decoding is too slow for %s; skipping ahead", self._label, self._request.name
                 )
-            self._skipped += skipped
-            self._request.note(undecoded=self._skipped)
+            self._skipped = True
+            self._request.drop("undecoded", skipped)
 
     def _connected(self, decoder: Decoder[T]) -> None:
         self._request.note(reconnects=self._connects)

@@ -37,7 +37,7 @@ class Address:
 
 
 def choose_hwaccel(wanted: str | None) -> str | None:
-    """The kind of hardware decoder to use, once it is known to start. `auto` is the first that does, if any."""
+    """The kind of hardware decoder to use, once it is known to start. `auto` is any that does."""
     if wanted is None:
         return None
     built = hwdevices_available()

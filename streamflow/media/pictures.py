@@ -47,7 +47,7 @@ def is_picture(path: Path) -> bool:
 
 
 def pictures_in(folder: Path) -> list[Path]:
-    """A folder's pictures in the order that people count in: frame_2 before frame_10. Hidden files are left out."""
+    """A folder's pictures, but not hidden ones, in counting order: frame_2 before frame_10."""
     found = [path for path in folder.iterdir() if is_picture(path) and not path.name.startswith(".")]
     return sorted((path for path in found if not path.is_dir()), key=_natural)
 

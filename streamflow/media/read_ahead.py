@@ -29,7 +29,7 @@ class ReadAhead(Generic[T]):
         self._ahead: deque[asyncio.Future[T | None]] = deque()
 
     async def prime(self) -> None:
-        """Wait for the first value without taking it, so that a reader that cannot start fails, closed, now."""
+        """Wait for the first value without taking it. A reader that cannot start is closed, and fails now."""
         self._ahead.append(self._worker.call(self._next))
         try:
             await self._ahead[0]

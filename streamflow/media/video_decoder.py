@@ -137,7 +137,7 @@ class VideoDecoder(Decoder[Frame]):
 
     def _describe(self, picture: av.VideoFrame) -> Track:
         # Not `picture.side_data`, whose reference cycle would keep the picture until a garbage collection.
-        matrix: Any = SideDataContainer(picture).get("DISPLAYMATRIX")
+        matrix: Any = SideDataContainer(picture).get("DISPLAYMATRIX")  # type: ignore[call-arg]
         return replace(
             self._track,
             width=picture.width,

@@ -52,7 +52,7 @@ def _check(node: Node) -> None:
 
 
 class _Source(Generic[T]):
-    """Reads ahead on a thread. A file's first value is read on entering, so a bad file fails before the run."""
+    """Reads ahead on a thread. A file's first value is read on entering, so a bad one fails early."""
 
     _reader: ReadAhead[tuple[T, float]]
 
@@ -80,7 +80,7 @@ class _Source(Generic[T]):
 
         run = context()
         threads = max(1, min(cores() // run.copies, MOST_THREADS))
-        return Request(redact(str(self._source)), self._kind != "path", threads, hwaccel, run.note)
+        return Request(redact(str(self._source)), self._kind != "path", threads, hwaccel, run.note, run.drop)
 
     def _live(
         self, address: "Address", request: "Request", make: Callable[..., Any]

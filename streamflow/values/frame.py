@@ -16,12 +16,12 @@ def check_size(width: int, height: int, name: str) -> None:
     """Refuse a frame past the limit, before memory is spent on it."""
     if width * height > MAX_PIXELS:
         raise SourceError(
-            f"{name} is {width}×{height}, over the limit of {MAX_PIXELS:,} pixels a frame. Scale it down first."
+            f"{name} is {width}×{height}, over the limit of {MAX_PIXELS:,} pixels. Scale it down first."
         )
 
 
 class Frame:
-    """A picture, upright and with square pixels, as a viewer shows it. It never changes; any thread may read it.
+    """A picture, upright and with square pixels, as a viewer shows it. Any thread may read it.
 
     `Frame(rgb)` makes one from a uint8 array of height × width × 3. A writable array is copied, so the
     caller may reuse it.

@@ -84,14 +84,12 @@ class Server(Process):
 class Camera(Process):
     """Publishes numbered cards as H.264, in real time. `start` returns once it does.
 
-    `sound` names an audio codec for a tone. With `stamp`, a picture also holds its time; see `stamp_of`.
-    Settings given to `start` replace earlier ones.
+    The settings are those of `publish`. `sound` names an audio codec for a tone.
+    With `stamp`, a picture also holds its time; see `stamp_of`. `start` may change settings.
     """
 
-    def __init__(self, url, *, size=(160, 120), fps=25, gop=10, b_frames=0, sound=None, stamp=False):
-        self.settings = dict(
-            url=url, size=size, fps=fps, gop=gop, b_frames=b_frames, sound=sound, stamp=stamp
-        )  # noqa: C408
+    def __init__(self, url, **settings):
+        self.settings = {"url": url, **settings}
 
     def start(self, **settings):
         self.settings |= settings
@@ -109,7 +107,7 @@ def stamp_of(pixels):
     return (time.time() * 1000 - sum(int(on) << bit for bit, on in enumerate(bits))) % (1 << 20) / 1000
 
 
-def publish(url, size, fps, gop, b_frames, sound, stamp):
+def publish(url, size=(160, 120), fps=25, gop=10, b_frames=0, sound=None, stamp=False):
     import av
 
     from tests.support.clips import card, sound_frame, tone
