@@ -37,7 +37,7 @@ async def watched(behave: Callable[[socket.socket], None] | None) -> tuple[int, 
                 viewer.sendall(b"GET /stream.mjpg HTTP/1.1\r\nHost: localhost\r\n\r\n")
                 threading.Thread(target=behave, args=(viewer,), daemon=True).start()
             async for packet in pipeline.packets(shown):
-                if packet.time < 1:  # The first viewer also pays for importing the server.
+                if packet.time < 1:  # A second to warm up.
                     cpu = time.process_time()
                 elif packet.time >= 1 + SECONDS:
                     break

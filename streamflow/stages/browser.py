@@ -48,7 +48,9 @@ class Preview:
         run, access = context(), self._access
         async with AsyncExitStack() as stack:
             if not run.replaying:
-                shared = run.share(("preview", access.host, access.port), partial(Server, access))
+                shared = run.share(
+                    ("preview", access.host, access.port), partial(Server, access, live=run.live)
+                )
                 server: Server = await stack.enter_async_context(shared)
                 if server.access != access:
                     raise OptionError(

@@ -35,8 +35,8 @@ def draw_backdrop(seed: int, width: int, height: int) -> Pixels:
     _paving(pen, random, _DOORSTEP, _FAR_KERB, 5)
     _road(pen, random)
     _paving(pen, random, _NEAR_KERB, HEIGHT, 5)
-    for place, x in enumerate(np.arange(random.uniform(30, 150), WIDTH, 165)):
-        (_lamp if place % 2 else _tree)(pen, random, float(x), _DOORSTEP + 10)
+    for place, x in enumerate(np.arange(random.uniform(30, 150), WIDTH, 165).tolist()):
+        (_lamp if place % 2 else _tree)(pen, random, x, _DOORSTEP + 10)
     return _weathered(canvas, random)
 
 
@@ -46,7 +46,7 @@ def _house(pen: Pen, random: np.random.Generator, left: float, bays: int, wall: 
     pen.polygon([(left, top), (left + 8, top - 13), (right - 8, top - 13), (right, top)], (86, 88, 104))
     pen.box(left, top, right, _DOORSTEP, wall)
     for _ in range(bays * 40):
-        x, y = random.uniform(left, right - 8), top + 4 * random.integers(1, 32)
+        x, y = random.uniform(left, right - 8), top + 4 * int(random.integers(1, 32))
         pen.box(x, y, x + 7, y + 2, shade(wall, random.uniform(0.88, 1.07)))
     pen.box(right - 2, top, right, _DOORSTEP, shade(wall, 0.66))
     pen.box(left, top, right, top + 6, shade(wall, 0.72))

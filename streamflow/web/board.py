@@ -1,7 +1,7 @@
 """What there is to see.
 
     pipeline's loop                        server's thread
-    board.show(camera, frame)  ──────────► board.changed_since(version), camera.jpeg(width)
+    board.show(camera, frame)  ──────────► board.newer(version), camera.jpeg(width)
 
 The pipeline only replaces a reference, and never waits. Pixels are touched when a viewer asks for them.
 """
@@ -88,14 +88,23 @@ class Board:
         for wake in tuple(self._viewers):
             wake()
 
-    async def changed_since(self, version: int) -> None:
-        """On the server's loop: wait until any camera has a picture newer than `version`."""
+    async def newer(self, after: int, wanted: Callable[[Camera], bool]) -> tuple[int, list[Camera]]:
+        """On the server's loop: wait for wanted cameras with pictures newer than `after`.
+
+        Returns the version to ask after next time, and those cameras.
+        """
         changed = asyncio.Event()
         wake = partial(asyncio.get_running_loop().call_soon_threadsafe, changed.set)
         self._viewers.add(wake)
         try:
-            if self.version == version:
+            while True:
+                version = self.version
+                if cameras := [
+                    camera for camera in self.cameras if camera.version > after and wanted(camera)
+                ]:
+                    return version, cameras
                 await changed.wait()
+                changed.clear()
         finally:
             self._viewers.discard(wake)
 

@@ -11,10 +11,11 @@ from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from streamflow.values.plain import to_json
 from streamflow.web.access import Access, ticket_for
 from streamflow.web.board import Board, Camera
 
@@ -30,22 +31,21 @@ _HEADERS = {
 }
 _PUBLIC = "/style.css", "/icon.svg"  # What the page that asks for the token needs.
 _BOUNDARY = token_hex(16)
-_THUMBNAIL = 320
 _PATIENCE = 1.0
 """For how many seconds a request waits for a picture."""
 
 
 def dashboard(board: Board, access: Access) -> ASGIApp:
+    endpoints = _Endpoints(board)
     routes = {
-        "/state": _state,
-        "/pictures": _pictures,
-        "/snapshot.jpg": _snapshot,
-        "/stream.mjpg": _stream,
-        "/": _static,
-        "/{name}": _static,
+        "/state": endpoints.state,
+        "/pictures": endpoints.pictures,
+        "/snapshot.jpg": endpoints.snapshot,
+        "/stream.mjpg": endpoints.stream,
+        "/": endpoints.static,
+        "/{name}": endpoints.static,
     }
     app = Starlette(routes=[Route(path, endpoint) for path, endpoint in routes.items()])
-    app.state.board = board
     return _Guard(app, access)
 
 
@@ -79,55 +79,55 @@ class _Guard:
             await answer(scope, receive, send_with_headers)
 
 
-async def _static(request: Request) -> Response:
-    name = request.path_params.get("name", "index.html")
-    if name not in _FILES:
-        raise HTTPException(404)
-    return Response(_FILES[name], media_type=_TYPES.get(name.rpartition(".")[2]))
+class _Endpoints:
+    def __init__(self, board: Board) -> None:
+        self._board = board
 
+    async def static(self, request: Request) -> Response:
+        name = request.path_params.get("name", "index.html")
+        if name not in _FILES:
+            raise HTTPException(404)
+        return Response(_FILES[name], media_type=_TYPES.get(name.rpartition(".")[2]))
 
-async def _state(request: Request) -> Response:
-    return JSONResponse(await request.app.state.board.state(_number(request, "focus")))
+    async def state(self, request: Request) -> Response:
+        state = await self._board.state(_number(request, "focus"))
+        return Response(to_json(state), media_type="application/json")
 
+    async def pictures(self, request: Request) -> Response:
+        """The pictures newer than the viewer's last, of `only` one camera or of all, as the fields of a form.
 
-async def _pictures(request: Request) -> Response:
-    """Every picture newer than the viewer's last, as a form with a field for each camera.
-
-    The page asks again when it has shown them, so it is never more than one picture behind, and any
-    number of cameras share one of the six connections that a browser allows.
-    """
-    board: Board = request.app.state.board
-    after, focus, width = (_number(request, name) or 0 for name in ("after", "focus", "width"))
-    with anyio.move_on_after(_PATIENCE):
-        await board.changed_since(after)
-    version = board.version
-    parts = [_part('Content-Disposition: form-data; name="version"', b"%d" % version)]
-    for camera in board.cameras:
-        if camera.version > after:
+        The page asks again when it has shown them, so it is never more than one picture behind, and any
+        number of cameras share one of the six connections that a browser allows.
+        """
+        after, only, width = (_number(request, name) for name in ("after", "only", "width"))
+        after = after if after and after <= self._board.version else 0  # A higher one is of an earlier run.
+        version, cameras = after, list[Camera]()
+        with anyio.move_on_after(_PATIENCE):
+            version, cameras = await self._board.newer(after, lambda camera: only in (None, camera.id))
+        parts = [_part('Content-Disposition: form-data; name="version"', b"%d" % version)]
+        for camera in cameras:
             header = f'Content-Disposition: form-data; name="{camera.id}"; filename="jpeg"'
-            jpeg = camera.jpeg(width if camera.id == focus else _THUMBNAIL)
-            parts.append(_part(f"{header}\r\nContent-Type: image/jpeg", jpeg))
-    body = b"".join([f"--{_BOUNDARY}".encode(), *parts, b"--\r\n"])
-    return Response(body, media_type=f"multipart/form-data; boundary={_BOUNDARY}")
+            parts.append(_part(f"{header}\r\nContent-Type: image/jpeg", camera.jpeg(width)))
+        body = b"".join([f"--{_BOUNDARY}".encode(), *parts, b"--\r\n"])
+        return Response(body, media_type=f"multipart/form-data; boundary={_BOUNDARY}")
 
+    async def snapshot(self, request: Request) -> Response:
+        with anyio.move_on_after(_PATIENCE):
+            return Response(await anext(_Pictures(self._board, request)), media_type="image/jpeg")
+        raise HTTPException(503, "This camera has no picture yet.")
 
-async def _snapshot(request: Request) -> Response:
-    with anyio.move_on_after(_PATIENCE):
-        return Response(await anext(_Pictures(request)), media_type="image/jpeg")
-    raise HTTPException(503, "This camera has no picture yet.")
-
-
-async def _stream(request: Request) -> Response:
-    return StreamingResponse(
-        _Motion(_Pictures(request)), media_type=f"multipart/x-mixed-replace; boundary={_BOUNDARY}"
-    )
+    async def stream(self, request: Request) -> Response:
+        return StreamingResponse(
+            _Motion(_Pictures(self._board, request)),
+            media_type=f"multipart/x-mixed-replace; boundary={_BOUNDARY}",
+        )
 
 
 class _Pictures(AsyncIterator[bytes]):
     """One camera's pictures, less those that the reader was too slow for. It outlasts a restart."""
 
-    def __init__(self, request: Request) -> None:
-        self._board: Board = request.app.state.board
+    def __init__(self, board: Board, request: Request) -> None:
+        self._board = board
         names = [camera.name for camera in self._board.cameras]
         self._name = request.query_params.get("camera", min(names, default=None))
         if self._name not in names:
@@ -136,15 +136,9 @@ class _Pictures(AsyncIterator[bytes]):
         self._seen = 0
 
     async def __anext__(self) -> bytes:
-        while True:
-            version = self._board.version
-            if camera := self._fresh():
-                self._seen = camera.version
-                return camera.jpeg(self._width)
-            await self._board.changed_since(version)
-
-    def _fresh(self) -> Camera | None:
-        return next((c for c in self._board.cameras if c.name == self._name and c.version > self._seen), None)
+        _, cameras = await self._board.newer(self._seen, lambda camera: camera.name == self._name)
+        self._seen = cameras[0].version
+        return cameras[0].jpeg(self._width)
 
 
 class _Motion(AsyncIterator[bytes]):

@@ -60,7 +60,7 @@ class RunView:
         report, names = self._context.report(), self._context.plan.names
         branches = list(dict.fromkeys(stage.branch for stage in report.stages.values()))
         rates = self._rates(report)
-        nodes = {
+        nodes: dict[str, dict[str, Any]] = {
             name: _node(node, names, report.stages[name], rates[name])
             | {"branch": branches.index(report.stages[name].branch)}
             for node, name in names.items()

@@ -1,8 +1,8 @@
 """The dashboard's port and thread.
 
-The port is taken at once, so that a clash stops the run before it starts. The server itself is not even
-imported until someone connects. It has a thread and an event loop of its own: browsers keep real time
-when the pipeline's is virtual, and nothing that they do is on the pipeline's loop.
+The port is taken at once, so that a clash stops the run before it starts; the server proper starts when
+someone connects. It has a thread and an event loop of its own: browsers keep real time when the
+pipeline's is virtual, and neither sockets nor encoding are on the pipeline's loop.
 """
 
 import errno
@@ -10,6 +10,8 @@ import logging
 import selectors
 import socket
 import threading
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Self
 
 import anyio
@@ -28,12 +30,15 @@ _SEND_BUFFER = 256 * 1024
 class Server:
     """Serves `board` at `url` while it is entered. It holds no cancel scope, so any task may exit it."""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: Access, *, live: bool) -> None:
+        self._live = live
         self.access = access
         self.board = Board()
 
     async def __aenter__(self) -> Self:
-        listener = await in_thread(listen, self.access.host, self.access.port)
+        if self._live:  # Importing holds the GIL for long enough to cost a small computer frames.
+            await in_thread(self._load)
+        listener = await in_thread(_listen, self.access.host, self.access.port)
         self.url = self.access.url(listener.getsockname()[1])
         self._stopper, stopped = socket.socketpair()
         self._thread = threading.Thread(
@@ -55,13 +60,16 @@ class Server:
                 selector.register(stopped, selectors.EVENT_READ)
                 if any(key.fileobj is stopped for key, _ in selector.select()):
                     return
-            from streamflow.web.connections import serve
-            from streamflow.web.routes import dashboard
+            anyio.run(self._load(), listener, stopped)
 
-            anyio.run(serve, dashboard(self.board, self.access), listener, stopped)
+    def _load(self) -> Callable[[socket.socket, socket.socket], Awaitable[None]]:
+        from streamflow.web.connections import serve
+        from streamflow.web.routes import dashboard
+
+        return partial(serve, dashboard(self.board, self.access))
 
 
-def listen(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int) -> socket.socket:
     """A listening socket. Raises `OutputError` with the mend."""
     try:
         listener = socket.create_server(

@@ -136,7 +136,7 @@ def test_in_virtual_time_frames_pass_through_with_no_delay():
     assert (trace.values, trace.times) == (frames, [0, 100, 200])
 
 
-def test_nothing_heavy_is_imported_until_someone_connects():
+def test_a_batch_run_imports_nothing_heavy_until_someone_connects():
     script = """
 import sys, numpy, streamflow as sf
 from streamflow.stages import preview

@@ -1,4 +1,4 @@
-import { listCameras, showPictures, view } from "./cameras.js";
+import { forgetPictures, listCameras, showPicture, showThumbnails, view } from "./cameras.js";
 import { byId, clock, get, html, repeat } from "./dom.js";
 import { showGraph } from "./graph.js";
 import { showPlot } from "./plot.js";
@@ -41,8 +41,9 @@ async function refresh() {
 function lost(error) {
   console.debug(error);
   showStatus("Stopped or out of reach", "bad");
-  view.version = 0; // What answers next may be a new run.
+  forgetPictures(); // What answers next may be a new run.
 }
 
 repeat(refresh, 500, lost);
-repeat(showPictures, 0, lost);
+repeat(showPicture, 0, lost);
+repeat(showThumbnails, 200, lost);
