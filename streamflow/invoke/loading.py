@@ -137,6 +137,8 @@ class Loader:
     def _open(self, source: Source, placement: Placement, closing: threading.Event) -> Backend:
         if placement.accelerator == "cpu" if self._isolate is None else not self._isolate:
             return load_here(source, placement)
+        if os.name != "posix":
+            raise Unavailable("a process of its own needs Linux or macOS. Pass isolate=False.")
         from streamflow.invoke.isolation.parent import ProcessBackend
 
         return ProcessBackend(source, placement, closing)

@@ -101,7 +101,12 @@ class Model:
         """The bytes of the model's file; None for a function."""
         return self._loader.content
 
-    async def invoke(self, *inputs: ArrayLike, out: Buffers = None, timeout: float | None = _OWN) -> Arrays:
+    async def invoke(
+        self,
+        *inputs: ArrayLike,
+        out: Buffers = None,
+        timeout: float | None = _OWN,  # noqa: ASYNC109 (it runs from the job's start, which no scope can know)
+    ) -> Arrays:
         """Wait for a turn and run the model. After a timeout or cancellation its output is ignored."""
         ticket = self._ticket(inputs, out, timeout, asyncio.get_running_loop())
         self._opened.submit(ticket)
@@ -116,7 +121,7 @@ class Model:
         return self._block_on(ticket)
 
     def start(self, *inputs: ArrayLike, out: Buffers = None, timeout: float | None = _OWN) -> Job[Arrays]:
-        """Start a job and return at once, or raise `Busy`. Inputs are copied, unless they are a `Memory`'s."""
+        """Start a job and return at once, or raise `Busy`. Inputs are copied, except a `Memory`'s."""
         copies = [snapshot(np.asarray(array)) for array in inputs]
         ticket = self._ticket(copies, out, timeout, asyncio._get_running_loop())
         self._opened.submit(ticket, wait=False)

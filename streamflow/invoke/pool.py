@@ -83,14 +83,14 @@ class Pool:
         self._waiting: deque[Ticket[Any]] = deque()
         self._open = False
 
-    async def run(self, work: Callable[[Invoke], T], timeout: float | None = None) -> T:
+    async def run(self, work: Callable[[Invoke], T], timeout: float | None = None) -> T:  # noqa: ASYNC109
         """Wait for an instance, and call `work(invoke)` on its thread. The timeout is for each `invoke`.
 
         After a timeout or cancellation, the work is stopped at its next `invoke` and its result ignored.
         """
         if not self._open:
             raise Closed(f"{self.name} is closed.")
-        ticket = Ticket(partial(_work, work), checked_timeout(timeout), asyncio.get_running_loop())
+        ticket: Ticket[T] = Ticket(partial(_work, work), checked_timeout(timeout), asyncio.get_running_loop())
         if self._idle:
             self._assign(ticket, self._idle.pop())
         elif len(self._workers) < self.replicas:

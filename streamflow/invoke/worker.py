@@ -42,7 +42,7 @@ class State(enum.Enum):
 
 
 class Worker:
-    """A thread and its backend, which the first job loads. `load` is given an event that is set on closing."""
+    """A thread and its backend, which the first job loads. `load` gets an event that closing sets."""
 
     facts: Facts | None = None
     portable = False
@@ -159,7 +159,8 @@ class Worker:
             self._farewell.release()
 
     def _execute(self, ticket: Ticket[Any]) -> None:
-        value, error = None, None
+        value = None
+        error: BaseException | None = None
         try:
             if self._farewell is not None:
                 raise Closed(f"{self.name} was closed.")
@@ -173,13 +174,13 @@ class Worker:
             self.facts = backend.facts
             if ticket.limit is not None and ticket.now() - ticket.started > ticket.limit + EPSILON:
                 error = ticket.timed_out()  # Late is late, whether or not anyone was watching the clock.
-        except BaseException as caught:
+        except BaseException as caught:  # noqa: ASYNC103 (its caller raises it)
             error = caught
         with ticket.lock:  # No other verdict can come between writing the caller's buffers and this one.
             if ticket.write is not None and error is None and not ticket.decided:
                 try:
                     ticket.write()
-                except BaseException as caught:
+                except BaseException as caught:  # noqa: ASYNC103 (its caller raises it)
                     error = caught
             self._advance()  # First, so that whoever sees the verdict finds the worker free.
             if not ticket.decided:

@@ -14,6 +14,10 @@ class Unavailable(ModelError):
     """This accelerator cannot run the model, though another may. The message is the reason and the mend."""
 
 
+class Declined(Unavailable):
+    """A delegate found its device, but took none of this model's operations."""
+
+
 @dataclass(frozen=True)
 class Facts:
     """What loading showed.
@@ -53,7 +57,9 @@ class Backend(ABC):
 
     def run_for(self, inputs: Sequence[Array], out: Arrays) -> Callable[[], None]:
         """Run, and return the step that writes the outputs to `out`: it is taken only if they are wanted."""
-        results = self.run(inputs)
+        return self._writer(out, self.run(inputs))
+
+    def _writer(self, out: Arrays, results: Arrays) -> Callable[[], None]:
         check(out, specs_of(results), self.name, "out= buffer", InvokeError)
         return partial(_write, out, results)
 

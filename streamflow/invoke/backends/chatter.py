@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -14,7 +15,23 @@ _NATIVE = re.compile(
 )
 _COMPLAINT = re.compile(r"(?i)error|fail|fatal|not supported")
 
+_TAIL = 1 << 20
+
 _redirecting = threading.Lock()
+_for_good = False
+
+
+def divert_for_good(log: int) -> None:
+    """Send all native output of this process to a file, which outlasts a crash. `print` is not diverted."""
+    global _for_good
+    for descriptor, name in (1, "stdout"), (2, "stderr"):
+        setattr(sys, name, os.fdopen(os.dup(descriptor), "w", buffering=1, errors="backslashreplace"))
+        os.dup2(log, descriptor)
+    _for_good = True
+
+
+def tail(log: int) -> str:
+    return os.pread(log, _TAIL, max(0, os.fstat(log).st_size - _TAIL)).decode(errors="replace")
 
 
 @contextmanager
@@ -23,6 +40,9 @@ def overheard() -> Iterator[Callable[[], str]]:
 
     The whole process shares the descriptor, so lines that are not a runtime's are passed on afterwards.
     """
+    if _for_good:
+        yield lambda: tail(2)
+        return
     with _redirecting, tempfile.TemporaryFile("a+b", buffering=0) as log:
 
         def heard() -> bytes:

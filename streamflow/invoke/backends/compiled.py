@@ -1,7 +1,7 @@
 """TFLite models on a GPU or NPU, through LiteRT's compiled-model API."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from math import prod
 from typing import Any, NamedTuple
@@ -12,19 +12,20 @@ from streamflow.invoke.backends import interpreter
 from streamflow.invoke.backends.base import Backend, Facts, Unavailable
 from streamflow.invoke.backends.chatter import overheard, quoted
 from streamflow.invoke.source import File
-from streamflow.invoke.spec import Array, Arrays, Shape, TensorSpec
+from streamflow.invoke.spec import Array, Arrays, Shape, Specs
 
 _MENDS = {
-    "gpu": "Install the GPU's Vulkan driver (on Debian: libvulkan1 and mesa-vulkan-drivers, or the vendor's).",
+    "gpu": "Install the GPU's Vulkan driver (on Debian: libvulkan1, and mesa-vulkan-drivers or its own).",
     "npu": "Install the vendor's LiteRT SDK, as in: pip install 'ai-edge-litert[npu-sdk]'.",
 }
 
 
 class _Side(NamedTuple):
-    """The buffers of the inputs or the outputs: in the runtime's order, and in the file's, with specs."""
+    """The inputs or the outputs: specs and buffers in the file's order, and buffers in the runtime's."""
 
+    specs: Specs
+    in_order: Sequence[Any]
     buffers: list[Any]
-    in_order: list[tuple[TensorSpec, Any]]
 
 
 class CompiledBackend(Backend):
@@ -35,12 +36,12 @@ class CompiledBackend(Backend):
 
     def run(self, inputs: Sequence[Array]) -> Arrays:
         try:
-            for (_, buffer), array in zip(self._inputs.in_order, inputs, strict=True):
+            for buffer, array in zip(self._inputs.in_order, inputs, strict=True):
                 buffer.write(array)
             self._model.run_by_index(0, self._inputs.buffers, self._outputs.buffers)
             return tuple(
                 buffer.read(prod(spec.shape), spec.dtype).reshape(spec.shape)
-                for spec, buffer in self._outputs.in_order
+                for spec, buffer in zip(self._outputs.specs, self._outputs.in_order, strict=True)
             )
         except (ValueError, RuntimeError) as error:
             raise InvokeError(f"{self.name} failed on the {self.facts.accelerator}: {error}") from error
@@ -69,30 +70,38 @@ class CompiledBackend(Backend):
             try:
                 model = api.CompiledModel.from_buffer(self._file.content, options=options)
                 detail = _detail(model.get_delegation_metrics(), int(device), chatter())
-                key = model.get_signature_by_index(0)["key"]
+                signature = model.get_signature_by_index(0)
                 inputs = _side(
                     plain.get_input_details(),
-                    model.get_input_tensor_details(key),
-                    model.get_signature_by_index(0)["inputs"],
+                    map(model.get_input_tensor_details(signature["key"]).get, signature["inputs"]),
                     model.create_input_buffers(0),
                 )
                 outputs = _side(
                     plain.get_output_details(),
-                    model.get_output_tensor_details(key),
-                    model.get_signature_by_index(0)["outputs"],
+                    map(model.get_output_tensor_details(signature["key"]).get, signature["outputs"]),
                     model.create_output_buffers(0),
                 )
             except (ValueError, RuntimeError, KeyError) as error:
                 raise Unavailable(_reason(accelerator, error, chatter())) from error
-        specs = interpreter.specs(plain.get_input_details()), interpreter.specs(plain.get_output_details())
-        return model, inputs, outputs, Facts(*specs, accelerator, detail)
+        stateful = interpreter.remembers(interpreter.operations(plain))
+        return (
+            model,
+            inputs,
+            outputs,
+            Facts(inputs.specs, outputs.specs, accelerator, detail, stateful=stateful),
+        )
 
 
-def _side(own: list[dict[str, Any]], details: dict[str, Any], names: list[str], buffers: list[Any]) -> _Side:
+def _side(in_file: list[dict[str, Any]], compiled: Iterable[Any], buffers: list[Any]) -> _Side:
     """A signature has an order and names of its own. Users get the file's, whatever runs the model."""
-    by_tensor = {details[name]["index"]: buffer for name, buffer in zip(names, buffers, strict=True)}
-    specs = interpreter.specs(own)
-    return _Side(buffers, [(spec, by_tensor[one["index"]]) for spec, one in zip(specs, own, strict=True)])
+    found = {
+        one["index"]: (tuple(one["shape"]), buffer) for one, buffer in zip(compiled, buffers, strict=True)
+    }
+    shapes, in_order = zip(*(found[one["index"]] for one in in_file), strict=True)
+    specs = [
+        spec._replace(shape=shape) for spec, shape in zip(interpreter.specs(in_file), shapes, strict=True)
+    ]
+    return _Side(tuple(specs), in_order, buffers)
 
 
 def _detail(metrics: dict[str, Any], device: int, chatter: str) -> str:

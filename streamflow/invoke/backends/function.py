@@ -47,9 +47,9 @@ class FunctionBackend(Backend):
                 isinstance(result, list) and all(isinstance(one, np.ndarray) for one in result)
             )
             outputs = tuple(map(np.asarray, result if several else (result,)))
-        except (InvokeError, Lapse, KeyboardInterrupt):
+        except (InvokeError, Lapse):
             raise
-        except BaseException as error:
+        except (Exception, SystemExit) as error:
             raise InvokeError(f"{self.name} raised {type(error).__name__}: {error}") from error
         if any(output.dtype.hasobject for output in outputs):
             raise InvokeError(

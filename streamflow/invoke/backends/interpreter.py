@@ -1,7 +1,7 @@
 """TFLite models on LiteRT's interpreter: the CPU through XNNPACK, and vendors' delegates."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from streamflow.core.errors import InvokeError, MissingExtra, ModelError
 from streamflow.invoke.accelerators import Placement
-from streamflow.invoke.backends.base import Backend, Facts, Unavailable
+from streamflow.invoke.backends.base import Backend, Declined, Facts, Unavailable
 from streamflow.invoke.backends.chatter import overheard, quoted
 from streamflow.invoke.backends.delegates import Delegate
 from streamflow.invoke.source import File
@@ -73,6 +73,11 @@ def operations(interpreter: Any) -> list[str]:
     return [native.NodeName(node) for node in range(native.NumNodes())]
 
 
+def remembers(names: Sequence[str]) -> bool:
+    """Whether a graph of these operations carries state from one call to the next."""
+    return not _REMEMBERING.isdisjoint(names)
+
+
 class InterpreterBackend(Backend):
     def __init__(self, file: File, placement: Placement) -> None:
         self.name = file.name
@@ -87,14 +92,11 @@ class InterpreterBackend(Backend):
 
     def run(self, inputs: Sequence[Array]) -> Arrays:
         self._invoke(inputs)
-        return tuple(map(self._interpreter.get_tensor, self._outputs))
+        return self._read(self._interpreter.get_tensor)
 
     def lend(self, inputs: Sequence[Array]) -> Arrays:
         self._invoke(inputs)
-        try:
-            return tuple(self._interpreter.tensor(index)() for index in self._outputs)
-        except ValueError:  # An empty tensor has no memory to lend.
-            return tuple(map(self._interpreter.get_tensor, self._outputs))
+        return self._read(lambda index: self._interpreter.tensor(index)())
 
     def resize(self, shapes: Sequence[Shape]) -> None:
         # On a second interpreter, since a failure can leave one in any state.
@@ -116,6 +118,16 @@ class InterpreterBackend(Backend):
         except (ValueError, RuntimeError) as error:
             raise InvokeError(f"{self.name} failed: {str(error).strip()}") from error
 
+    def _read(self, tensor: Callable[[int], Array]) -> Arrays:
+        try:
+            return tuple(map(tensor, self._outputs))
+        except ValueError:  # It refuses to read an empty tensor, as of a detector that found nothing.
+            now = specs(self._interpreter.get_output_details())
+            return tuple(
+                spec.zeros() if 0 in spec.shape else tensor(index)
+                for spec, index in zip(now, self._outputs, strict=True)
+            )
+
     def _bind(self, interpreter: Any, facts: Facts) -> None:
         self._interpreter, self.facts = interpreter, facts
         self._inputs = [one["index"] for one in interpreter.get_input_details()]
@@ -134,11 +146,11 @@ class InterpreterBackend(Backend):
                     interpreter.resize_tensor_input(one["index"], shape)
                 interpreter.allocate_tensors()
             except Unavailable as error:
-                raise Unavailable(f"{error}{quoted(chatter())}") from error
+                raise type(error)(f"{error}{quoted(chatter())}") from error
             except (ValueError, RuntimeError) as error:
                 raise self._refusal(str(error).strip(), resizing=bool(shapes)) from error
         inputs, outputs = specs(interpreter.get_input_details()), specs(interpreter.get_output_details())
-        stateful = not _REMEMBERING.isdisjoint(names)
+        stateful = remembers(names)
         return interpreter, Facts(inputs, outputs, self._placement.accelerator, detail, stateful=stateful)
 
     def _delegated(self, nodes: int) -> tuple[Any, str]:
@@ -150,7 +162,7 @@ class InterpreterBackend(Backend):
         )
         parts = len(operations(interpreter)) - nodes
         if not parts:
-            raise Unavailable(f"{delegate.library} took none of the model's operations.{delegate.advice}")
+            raise Declined(f"{delegate.library} took none of the model's operations.{delegate.advice}")
         return interpreter, f"{delegate.library} runs {parts} part{'s' * (parts != 1)} of the graph"
 
     def _refusal(self, cause: str, *, resizing: bool) -> ModelError:

@@ -2,8 +2,10 @@
 
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -41,7 +43,7 @@ _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 
 def runtime() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    with overheard():
+    with nullcontext() if "onnxruntime" in sys.modules else overheard():
         module = require("onnxruntime", "onnx")
     module.disable_telemetry_events()
     return module

@@ -1,0 +1,106 @@
+"""`streamflow doctor`"""
+
+import platform
+import threading
+from collections.abc import Iterator
+from importlib.metadata import PackageNotFoundError, version
+from typing import NamedTuple
+
+import click
+
+from streamflow.core.cores import cores
+from streamflow.core.errors import Error
+from streamflow.invoke.backends import interpreter, onnx
+from streamflow.invoke.backends.base import Declined, Unavailable
+from streamflow.invoke.loading import Loader
+
+_ONNX_BUILDS = ("onnxruntime", *(f"onnxruntime-{kind}" for kind in ("gpu", "openvino", "qnn", "directml")))
+_EXTRAS = {"hub": "huggingface-hub", "metrics": "prometheus-client", "mqtt": "aiomqtt", "ray": "ray"}
+
+
+class Finding(NamedTuple):
+    name: str
+    found: bool
+    text: str
+
+
+@click.command()
+def doctor() -> None:
+    """List the runtimes, accelerators and cameras found, and what to install for each missing one.
+
+    Each accelerator is tried on a small TFLite model. To try yours, use `streamflow inspect MODEL`.
+    """
+    click.echo(
+        f"Python {platform.python_version()} on {platform.system()} {platform.machine()}, {cores()} cores"
+    )
+    for title, findings in {
+        "Runtimes": _runtimes(),
+        "Extras": (_package(extra, package, extra=extra) for extra, package in _EXTRAS.items()),
+        "Accelerators for TFLite models": _accelerators(),
+        "Accelerators for ONNX models": _onnx_providers(),
+        "Cameras": _cameras(),
+    }.items():
+        click.secho(f"\n{title}", bold=True)
+        for name, found, text in findings:
+            mark = click.style("ok", fg="green") if found else click.style("no", fg="yellow")
+            click.echo(f"  {mark}  {name:14} {text.splitlines()[0]}")
+
+
+def _package(name: str, *distributions: str, extra: str = "") -> Finding:
+    for distribution in distributions:
+        try:
+            return Finding(name, True, f"{distribution} {version(distribution)}")
+        except PackageNotFoundError:
+            continue
+    mend = (
+        f"In streamflow's clone, run: pip install '.[{extra}]'"
+        if extra
+        else f"Run: pip install {distributions[0]}"
+    )
+    return Finding(name, False, f"not installed. {mend}")
+
+
+def _runtimes() -> Iterator[Finding]:
+    try:
+        yield _package("TFLite", interpreter.runtime().__package__.replace("_", "-"))
+    except Error as error:
+        yield Finding("TFLite", False, str(error))
+    yield _package("ONNX", *_ONNX_BUILDS, extra="onnx")
+    yield _package("video", "av")
+    yield _package("pictures", "opencv-python-headless", "opencv-python", "opencv-contrib-python")
+
+
+def _accelerators() -> Iterator[Finding]:
+    try:
+        for placement, facts, _, error in Loader("street", threads=1, accelerator="auto").trials(
+            threading.Event()
+        ):
+            if isinstance(error, Declined):  # The probe is not compiled for it, but the device answered.
+                yield Finding(placement.accelerator, True, "opens; it needs models compiled for it")
+            elif facts is None or error is not None:
+                yield Finding(placement.accelerator, False, str(error))
+            else:
+                yield Finding(placement.accelerator, True, f"ran a test model. {facts.detail}".rstrip())
+    except Error as failure:
+        yield Finding("any", False, str(failure))
+
+
+def _onnx_providers() -> Iterator[Finding]:
+    for accelerator in onnx.PROVIDERS:
+        try:
+            installed = ", ".join(onnx.providers(accelerator))
+            yield Finding(accelerator, True, f"{installed} is installed")
+        except Unavailable as error:
+            yield Finding(accelerator, False, str(error))
+        except Error as error:
+            yield Finding("any", False, str(error))
+            return
+
+
+def _cameras() -> Iterator[Finding]:
+    from streamflow.media.devices import cameras
+
+    found = cameras()
+    yield from (Finding(camera.source, True, camera.name) for camera in found)
+    if not found:
+        yield Finding("none", False, "Plug one in, or give a network camera's rtsp:// address as the source.")

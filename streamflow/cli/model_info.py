@@ -1,0 +1,72 @@
+"""`streamflow inspect MODEL`"""
+
+import threading
+from collections.abc import Iterator
+from textwrap import indent, shorten
+
+import click
+
+from streamflow.invoke.backends.base import Facts
+from streamflow.invoke.loading import Loader, Trial
+from streamflow.invoke.sizing import fast_threads
+from streamflow.invoke.source import File
+from streamflow.invoke.spec import Specs
+from streamflow.tasks.metadata import read_metadata
+
+_MOST_LABELS = 100
+
+
+def show_model(name: str) -> None:
+    """Print a model's tensors, metadata and labels, and its time on each accelerator."""
+    threads = fast_threads()
+    loader = Loader(name, threads=threads, accelerator="auto")
+    file = loader.source
+    assert isinstance(file, File)
+    trials = list(loader.trials(threading.Event()))
+    facts = next((trial.facts for trial in trials if trial.facts), None)
+    if facts is None:
+        assert trials[0].error is not None
+        raise trials[0].error
+    kind = {"tflite": "TFLite", "onnx": "ONNX"}[file.format]
+    click.echo(f"{file.path}\n{kind}, {len(file.content) / 1e6:.3g} MB")
+    for title, lines in {
+        "Inputs": _tensors(facts.inputs),
+        "Outputs": _tensors(facts.outputs),
+        **_stated(file, facts),
+        f"Time for one call, with {threads} CPU thread{'s' * (threads > 1)}": map(_timing, trials),
+    }.items():
+        if text := "\n".join(lines):
+            # A file's own text must not reach the terminal as control codes.
+            text = "".join(char if char.isprintable() or char == "\n" else "?" for char in text)
+            click.echo(f"\n{title}\n{indent(text, '  ')}")
+
+
+def _tensors(specs: Specs) -> Iterator[str]:
+    width = max((len(spec.name) for spec in specs), default=0)
+    for spec in specs:
+        line = f"{spec.name:{width}}  {spec}"
+        if spec.quantization:
+            line += (
+                f"  quantized: scale {spec.quantization.scale:.6g}, zero point {spec.quantization.zero_point}"
+            )
+        yield line
+
+
+def _stated(file: File, facts: Facts) -> dict[str, list[str]]:
+    fields = {**facts.metadata, **read_metadata(file.content, facts.metadata).to_plain()}
+    labels = fields.pop("labels", ())
+    listing = click.wrap_text(", ".join(labels[:_MOST_LABELS]) + ", …" * (len(labels) > _MOST_LABELS), 100)
+    return {
+        "Metadata": [shorten(f"{key}: {value}", 200, placeholder="…") for key, value in fields.items()],
+        f"Labels ({len(labels)})": [listing],
+    }
+
+
+def _timing(trial: Trial) -> str:
+    if trial.facts is None:
+        found = f"not available: {trial.error}"
+    elif trial.seconds is None:
+        found = f"loads, but was not timed, as it fails on blank inputs: {trial.error}"
+    else:
+        found = f"{1000 * trial.seconds:.3g} ms  {trial.facts.detail}".rstrip()
+    return f"{trial.placement.accelerator:8} {found.splitlines()[0]}"

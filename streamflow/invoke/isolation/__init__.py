@@ -1,0 +1,1 @@
+"""A backend in a process of its own: `parent` and `child` are the two ends of a `link`."""
