@@ -13,6 +13,7 @@ from streamflow.graph.stream import Node
 from streamflow.runtime.inputs import plain_arguments, stamped
 from streamflow.runtime.outlet import TICK, Outlet
 from streamflow.runtime.runner import Runner
+from streamflow.runtime.stats import StageStats
 
 if TYPE_CHECKING:
     from streamflow.runtime.run import Run
@@ -68,43 +69,52 @@ class Fused(Runner):
         value, chain, now = packet.value, self.chain, self.run.clock.now
         if value is TICK:
             return chain[-1].outlet.put(packet)
-        start = now()
+        time, start = packet.time, now()
         for link in chain:
-            stats = link.stats
-            if link.outlet.ended:
-                return None
-            stats.taken += 1
-            link.context.item_time = packet.time
+            link.context.item_time = time
             try:
                 if link.bare and type(value) is not Gap:
                     value = link.call(value)
                 else:
                     value = link.call_with_care(stamped(value, packet))
             except Exception as error:
-                value = link.excuse(error, packet)
-                if value is None:
-                    self.run.fail(link.blame(error, packet))
-                    return link.end()
-            end = now()
-            stats.busy += end - start
-            stats.sample(end - start)
+                value = link.failed(error, packet)
+            stats, end = link.stats, now()
+            stats.busy += (took := end - start)
+            stats.sample(took)
             start = end
             if type(value) is Gap:
-                stats.gaps += 1
+                stats.gaps += value is not TICK
             else:
                 stats.sent += 1
-        return chain[-1].outlet.put(Packet(value, packet.seq, packet.time, packet.wall))
+        return chain[-1].outlet.put(Packet(value, packet.seq, time, packet.wall))
 
     def call_with_care(self, packet: Packet[Any]) -> Any:
+        if self.outlet.ended:
+            return TICK
         arguments = plain_arguments([self.node.inputs[0].port], [packet])
         if isinstance(arguments, Gap):
             return arguments
         lapse = self.recorded_lapse(packet) if self.run.script else None
         return lapse or self.call(*arguments)
 
+    def failed(self, error: Exception, packet: Packet[Any]) -> Gap:
+        if gap := self.excuse(error, packet):
+            return gap
+        self.run.fail(self.blame(error, packet))
+        self.end()
+        return TICK
+
     def end(self) -> None:
+        self.bare = False
         self._ended.set()
         self.outlet.end()
+
+    finish = end
+
+    def tally(self) -> StageStats:
+        self.stats.taken = self.stats.sent + self.stats.gaps
+        return self.stats
 
     async def serve(self) -> None:
         await self._ended.wait()

@@ -17,6 +17,7 @@ from streamflow.runtime.gates import IN_FLIGHT, Gate, LiveGate, Row, ScriptedGat
 from streamflow.runtime.inputs import Inputs
 from streamflow.runtime.outlet import TICK, Outlet, Watcher
 from streamflow.runtime.runner import Runner
+from streamflow.runtime.stats import StageStats
 
 if TYPE_CHECKING:
     from streamflow.runtime.run import Run
@@ -53,6 +54,10 @@ class _Gated(_Join):
             )
         self.outlets = self.gate.outlets
 
+    def tally(self) -> StageStats:
+        self.stats.sent = self.gate.stats.delivered
+        return self.stats
+
 
 class Desync(_Gated):
     inputs: Inputs
@@ -64,6 +69,7 @@ class Desync(_Gated):
 
     async def serve(self) -> None:
         while row := await self.inputs.next():
+            self.stats.taken += row[0].value is not TICK
             self.gate.offer(row)
             self.inputs.release(row)
             del row

@@ -217,14 +217,10 @@ class Run:
 
     def report(self) -> Report:
         seconds, names = self.now() if self._end is None else self._end, self.plan.names
-        stages = []
-        for node, runner in self.runners.items():
-            stats = runner.stats
-            if runner.gate and node.stage is None:
-                stats.sent = runner.gate.stats.delivered
-                if node.kind == "desync":
-                    stats.taken = stats.sent
-            stages.append(StageReport.of(runner.name, node.use, names[node.branch], stats, seconds))
+        stages = [
+            StageReport.of(runner.name, node.use, names[node.branch], runner.tally(), seconds)
+            for node, runner in self.runners.items()
+        ]
         edges = tuple(EdgeReport.of(stats) for stats in self._edges)
         verdict = bottleneck(self.paced, stages, edges)
         return Report(self.live, seconds, {stage.name: stage for stage in stages}, edges, verdict)

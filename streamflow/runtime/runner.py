@@ -96,6 +96,10 @@ class Runner:
     async def serve(self) -> None:
         raise NotImplementedError
 
+    def tally(self) -> StageStats:
+        """Its counters, brought up to date for a report."""
+        return self.stats
+
     def cut(self) -> None:
         """The drain ran out with work left."""
 

@@ -19,6 +19,7 @@ from contextvars import Context
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import count
+from queue import Empty, SimpleQueue
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -36,7 +37,7 @@ _SOURCE, _OTHER, _LAST = range(3)
 _loops: WeakKeyDictionary[threading.Thread, "VirtualLoop"] = WeakKeyDictionary()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Work:
     thread: threading.Thread
     outcome: tuple[Any, ...] | None = None
@@ -59,9 +60,11 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._nanoseconds = 0
         self._timers: list[tuple[int, int, int, asyncio.TimerHandle]] = []
         self._order = count()
-        self._changed = threading.Condition()
+        self._news: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
+        """What threads tell the loop: a method, and its arguments."""
         self._work: list[_Work] = []
-        self._held: dict[threading.Thread, threading.Event] = {}
+        self._held: set[threading.Thread] = set()
+        self._holds: set[threading.Event] = set()
         super().__init__(self._events)
         self.clock = Clock(self.time, lambda: EPOCH + timedelta(seconds=self.time()))
         self.on_stuck: Callable[[], None] | None = None
@@ -99,44 +102,35 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         return self.create_task(in_thread(func, *args))
 
     def observe_hand_off(self, thread: threading.Thread) -> Deliver:
-        work = _Work(thread)
         _loops[thread] = self
-
-        def deliver(*outcome: Any) -> None:
-            with self._changed:
-                work.outcome = outcome
-                self._changed.notify()
-
-        with self._changed:
-            self._work.append(work)
-        return deliver
+        self._work.append(work := _Work(thread))
+        return lambda *outcome: self._news.put((self._finished, work, outcome))
 
     def close(self) -> None:
-        with self._changed:
-            super().close()
-            for released in self._held.values():
-                released.set()
+        super().close()
+        for released in list(self._holds):
+            released.set()
 
     def hold_thread(self, seconds: float) -> None:
         """Block the calling worker thread for `seconds` of virtual time, or until the loop closes."""
-        thread, released = threading.current_thread(), threading.Event()
+        self._holds.add(released := threading.Event())
+        if not self.is_closed():
+            self._news.put((self._holding, threading.current_thread(), seconds, released))
+            released.wait()
+        self._holds.discard(released)
 
+    def _finished(self, work: _Work, outcome: tuple[Any, ...]) -> None:
+        work.outcome = outcome
+
+    def _holding(self, thread: threading.Thread, seconds: float, released: threading.Event) -> None:
         def release() -> None:
-            with self._changed:
-                del self._held[thread]
+            self._held.discard(thread)
             released.set()
 
-        with self._changed:
-            if self.is_closed():
-                return
-            self._held[thread] = released
-            # As an outcome ahead of the thread's own, so that timers are set in the order of the hand-offs.
-            at = next(
-                (at for at, work in enumerate(self._work) if work.thread is thread and not work.outcome), 0
-            )
-            self._work.insert(at, _Work(thread, (self.call_later, seconds, release)))
-            self._changed.notify()
-        released.wait()
+        self._held.add(thread)
+        # As an outcome ahead of the thread's own, so that timers are set in the order of the hand-offs.
+        at = next((at for at, work in enumerate(self._work) if work.thread is thread and not work.outcome), 0)
+        self._work.insert(at, _Work(thread, (self.call_later, seconds, release)))
 
     def _idle(self) -> list[Any]:
         if self._deliver():
@@ -152,15 +146,24 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         return events
 
     def _deliver(self) -> bool:
-        with self._changed:
-            while work := next((w for w in self._work if w.outcome or w.thread not in self._held), None):
+        while True:
+            for work in self._work:
                 if work.outcome:
                     self._work.remove(work)
                     self.call_soon(*work.outcome)
                     return True
-                if not self._changed.wait(0.05) and self._ready:  # type: ignore[attr-defined]
+                if work.thread not in self._held:
+                    break
+            else:
+                if self._news.empty():
+                    return False
+            try:
+                handle, *news = self._news.get(timeout=0.05)
+            except Empty:
+                if self._ready:  # type: ignore[attr-defined]
                     return True  # The thread may be waiting for a callback that it sent.
-        return False
+            else:
+                handle(*news)
 
     def _fire(self) -> bool:
         while self._timers and self._timers[0][0] <= self.limit * 1e9:
