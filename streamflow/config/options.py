@@ -64,8 +64,8 @@ def _adapter(hint: Any, spelling: str) -> TypeAdapter[Any]:  # Unions compare eq
 def _refusal(owner: str, option: Option, entry: Entry, errors: list[Any]) -> AppError:
     error = max(errors, key=lambda error: len(error["loc"]))
     for step in error["loc"][1:]:
-        if (isinstance(entry.value, dict) and step in entry.value) or (isinstance(entry.value, list) and isinstance(step, int) and step < len(entry.value)):
-            entry = entry.value[step]
+        parts = dict(enumerate(entry.value)) if isinstance(entry.value, list) else entry.value
+        entry = parts.get(step, entry) if isinstance(parts, dict) else entry
     subject = f"{owner}'s {option.name}"
     if not error["type"].endswith(("_type", "_parsing", "literal_error", "_from_float", "_of", "missing")):
         return refuse(entry.place, f"{subject} is not valid: {error['msg'][0].lower()}{error['msg'][1:]}.")

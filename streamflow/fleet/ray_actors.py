@@ -94,7 +94,8 @@ class Node:
     def __init__(self, board: Any, orders: Orders) -> None:
         self.resumes = orders.resume
         self._board = board
-        self._host = Host(Shared(), self, orders.keeping, orders.at_once)
+        self._shared = Shared()
+        self._host = Host(self._shared, self, orders.keeping, orders.at_once)
         self._runs: dict[str, asyncio.Task[Status]] = {}
         self._log: list[tuple[int, str]] = []
         self._output = sys.stdout = _Output()
@@ -103,6 +104,8 @@ class Node:
 
     async def run(self, copy: Copy) -> Status:
         """If only the task died, its successor joins the run that is going on."""
+        if not self._runs:
+            await self._shared.__aenter__()  # Models stay loaded from file to file, until the actor ends.
         if copy.name not in self._runs:
             self._runs[copy.name] = asyncio.ensure_future(self._run(copy))
         return await self._runs[copy.name]

@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +18,7 @@ import anyio
 from streamflow.config.lookup import REFERENCE
 from streamflow.core.errors import OptionError
 from streamflow.core.imports import require
+from streamflow.core.secrets import redact
 from streamflow.fleet.copies import Copy
 from streamflow.fleet.host import Keeping
 from streamflow.fleet.status import Status
@@ -50,22 +52,31 @@ class RayFleet:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # It would upload the working directory.
         self._ray = require("ray", "ray")
+        self._results = sys.stdout
+        with ExitStack() as stack:
+            stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its news of nodes there.
+            self._connect()
+            stack.callback(self._ray.shutdown)
+            self._offered: dict[str, float] = self._ray.cluster_resources()
+            self._needs = {copy.name: needs(copy, self._offered) for copy in self._copies}
+            self._connection = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+
+    def _connect(self) -> None:
+        # A Node holds no GPU itself, as its copies' tasks do; Ray must not hide the device from it.
+        environment: dict[str, Any] = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
         with TemporaryDirectory() as folder:
-            # A Node holds no GPU itself, as its copies' tasks do; Ray must not hide the device from it.
-            variables = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
-            environment: dict[str, Any] = {"env_vars": variables}
             if _gather_code(self._copies[0], Path(folder)):
                 environment["working_dir"] = folder
             try:
                 self._ray.init(
-                    self._address, runtime_env=environment, log_to_driver=False, logging_level=logging.ERROR
+                    self._address, runtime_env=environment, log_to_driver=False, logging_level="error"
                 )
-            except (ConnectionError, ValueError) as error:
+            except (ConnectionError, ValueError, self._ray.exceptions.RayError) as error:
                 raise OptionError(f"Cannot join the Ray cluster at {self._address}: {error}") from None
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._ray.shutdown()
 
     def stop(self) -> None:
         self._stopping = True
@@ -77,16 +88,14 @@ class RayFleet:
         from streamflow.fleet.ray_actors import TICK, Board, Orders, claim, on_node
 
         ray = self._ray
-        offered = ray.cluster_resources()
-        needs = {copy.name: _needs(copy, offered) for copy in self._copies}
         level = logging.getLogger("streamflow").getEffectiveLevel()
-        orders = Orders(self._keeping, self._resume, self._at_once(offered), level)
+        orders = Orders(self._keeping, self._resume, self._at_once(), level)
         board = on_node(Board, ray.get_runtime_context().get_node_id()).remote(orders)
         task = ray.remote(claim).options
         lost = [ray.exceptions.RayActorError, ray.exceptions.ActorUnavailableError]
         references = {
             copy.name: task(
-                **needs[copy.name],
+                **self._needs[copy.name],
                 scheduling_strategy="SPREAD",
                 max_retries=-1 if copy.live else FILE_RETRIES,
                 retry_exceptions=lost,
@@ -97,25 +106,31 @@ class RayFleet:
         while pending:
             await anyio.sleep(TICK)
             done = [name for name, future in pending.items() if future.done()]
-            self._hear(await board.take.remote(self._stopping))
+            try:
+                self._hear(await board.take.remote(self._stopping))
+            except (ray.exceptions.RayError, BrokenPipeError) as error:
+                for name in pending:
+                    self._fail(name, error)
+                return
             for name in done:
                 self._settle(name, pending.pop(name))
             for name in pending if self._stopping else ():
                 if self._statuses[name].state == "waiting":
                     ray.cancel(references[name], recursive=False)
 
-    def _at_once(self, offered: dict[str, float]) -> int:
+    def _at_once(self) -> int:
         machines = sum(node["Alive"] and "CPU" in node["Resources"] for node in self._ray.nodes())
         live = sum(copy.live for copy in self._copies)
         return max(
-            1, math.ceil((live + min(len(self._copies) - live, offered.get("CPU", 1))) / max(machines, 1))
+            1,
+            math.ceil((live + min(len(self._copies) - live, self._offered.get("CPU", 1))) / max(machines, 1)),
         )
 
     def _hear(self, news: Any) -> None:
         for level, line in news.log:
             log.log(level, "%s", line)
-        sys.stdout.writelines(news.output)
-        sys.stdout.flush()
+        self._results.writelines(news.output)
+        self._results.flush()
         for name, status in news.statuses.items():
             if self._statuses[name].node not in (None, status.node):
                 log.warning("%s: its node was lost. It starts again on %s.", name, status.node)
@@ -128,12 +143,15 @@ class RayFleet:
         if error is None:
             self._statuses[name] = future.result()
         elif not self._stopping:
-            message = f"Ray could not run it: {str(error).strip().splitlines()[-1]}"
-            log.error("%s: %s", name, message)
-            self._statuses[name] = replace(self._statuses[name], state="failed", error=message)
+            self._fail(name, error)
+
+    def _fail(self, name: str, error: BaseException) -> None:
+        message = "Ray could not run it: " + redact(str(error)).strip().rpartition("\n")[2]
+        log.error("%s: %s", name, message)
+        self._statuses[name] = replace(self._statuses[name], state="failed", error=message)
 
 
-def _needs(copy: Copy, offered: dict[str, float]) -> dict[str, Any]:
+def needs(copy: Copy, offered: dict[str, float]) -> dict[str, Any]:
     """What a copy asks of Ray: a core if it is a file, and a share of each model's best accelerator on offer."""
     resources = {}
     for name, stream in copy.build().items():

@@ -7,6 +7,7 @@ import textwrap
 
 STAGES = '''
 import asyncio
+import os
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Literal
@@ -27,6 +28,7 @@ async def numbers(out: sf.Out[int], *, source: str | Path, realtime: bool = Fals
 
 @sf.stage(live=False)
 async def count(out: sf.Out[int], *, to: int = 3):
+    sf.context().note(total=to)
     for n in range(to):
         await out.send(n, time=n / 10)
 
@@ -46,6 +48,18 @@ async def wait(n, *, seconds: float, shared: bool = False):
     async with sf.context().share(key, lambda: nullcontext(asyncio.Lock())) as device, device:
         await anyio.sleep(seconds)
     return n
+
+
+@sf.stage
+async def hold(n: int, *, at: int, until: Path) -> int:
+    while n == at and not until.exists():
+        await anyio.sleep(0.05)
+    return n
+
+
+@sf.stage
+def process(n) -> int:
+    return os.getpid()
 
 
 @sf.stage

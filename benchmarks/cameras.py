@@ -1,0 +1,205 @@
+"""Many cameras on this machine: fairness under overload, memory for each, and how many it holds.
+
+Every camera plays the same footage in real time. `python -m benchmarks.cameras 80` gives each trial the whole clip.
+"""
+
+import json
+import multiprocessing
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import psutil
+
+from benchmarks import footage
+from benchmarks.figures import Figure
+from benchmarks.follow import f1
+from streamflow.graph.stream import MAX_LAG
+
+RATE = 10
+GOOD_F1 = 0.60
+FULL_RATE = 0.99
+
+
+@dataclass
+class Trial:
+    reports: list[dict[str, Any]]
+    scores: list[float]
+    megabytes: float
+    cpu: float
+    """Cores in use, in the run's second half; likewise `loop_cpu`, for the event loop's thread alone."""
+    loop_cpu: float
+
+    @property
+    def shown(self) -> float:
+        """The share of its frames that the worst camera showed. One whose reader fell behind owes those too."""
+        return min(
+            r["stages"]["boxes"]["sent"] / max(r["stages"]["frames"]["sent"], (r["seconds"] - MAX_LAG) * RATE)
+            for r in self.reports
+        )
+
+
+def app(cameras: dict[str, str], fps: float | None) -> str:
+    stages = {
+        "frames": {"use": "video", "realtime": True},
+        "found": {"use": "detect", "in": {"desync": "frames", "fps": fps}, "only": ["person"]},
+        "boxes": {"use": "follow", "in": ["frames", {"latest": "found", "max_age": 2.0}]},
+        "out": {"use": "jsonl", "in": "boxes", "path": "{each}.jsonl"},
+    }
+    stages["found"]["model"] = str(footage.COCO.absolute())
+    return json.dumps(
+        {"stages": stages, "each": {name: {"frames.source": url} for name, url in cameras.items()}}
+    )
+
+
+def ours(count: int, seconds: float, fps: float | None = None, *, one_down: bool = False) -> Trial:
+    names = [f"camera{n}" for n in range(count)]
+    with tempfile.TemporaryDirectory() as folder, socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        down = {"down": f"rtsp://127.0.0.1:{deaf.getsockname()[1]}/camera"} if one_down else {}
+        path = Path(folder, "app.yaml")
+        path.write_text(app(dict.fromkeys(names, str(footage.PEDESTRIANS.absolute())) | down, fps))
+        command = [
+            sys.executable,
+            "-m",
+            "streamflow",
+            "run",
+            path,
+            "--duration",
+            str(seconds),
+            "--report",
+            "-",
+            "-q",
+        ]
+        with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+            while not Path(folder, "camera0.jsonl").exists() and process.poll() is None:
+                time.sleep(0.05)
+            time.sleep(seconds * 0.45)
+            before = _cpu_seconds(process)
+            time.sleep(seconds * 0.45)
+            cpu, loop_cpu = (_cpu_seconds(process) - before) / (seconds * 0.45)
+            megabytes = process.memory_info().rss / 1e6
+            copies = json.loads(process.communicate()[0])["copies"]
+        scores = [_score(Path(folder, f"{name}.jsonl")) for name in names]
+    return Trial([copies[name]["report"] for name in names], scores, megabytes, cpu, loop_cpu)
+
+
+def _cpu_seconds(process: psutil.Process) -> np.ndarray:
+    loop = min(process.threads(), key=lambda thread: thread.id != process.pid)
+    return np.array([sum(process.cpu_times()[:2]), loop.user_time + loop.system_time])
+
+
+def _score(path: Path) -> float:
+    truth, lines = footage.true_tracks(), [json.loads(line) for line in path.read_text().splitlines()]
+    return f1(
+        ([found["box"] for found in line["value"]] for line in lines), (truth[n["seq"]][1] for n in lines)
+    )
+
+
+def opencv_loop(stride: int, frames: int, start: Any = None) -> tuple[float, float]:
+    """The peer: one camera's loop, which holds each result for `stride` frames. Gives its F1 and share on time.
+
+    It runs in real time from when the barrier `start` opens; with none, as fast as it can.
+    """
+    from ai_edge_litert.interpreter import Interpreter
+
+    cv2.setNumThreads(1)
+    model = Interpreter(model_path=str(footage.COCO))
+    model.allocate_tensors()
+    entry, exits = model.get_input_details()[0]["index"], [d["index"] for d in model.get_output_details()]
+    capture, shown, on_time = cv2.VideoCapture(str(footage.PEDESTRIANS)), [], 0
+    # Real cameras are not in step, so their detections do not all fall due at once.
+    began = (
+        time.monotonic() if start is None else start.wait() / start.parties * stride / RATE + time.monotonic()
+    )
+    for n in range(frames):
+        if start is not None:
+            time.sleep(max(0.0, began + n / RATE - time.monotonic()))
+        capture.grab()
+        if n % stride == 0:
+            picture = capture.retrieve()[1]
+            small = cv2.resize(picture, (300, 300), interpolation=cv2.INTER_AREA)
+            model.set_tensor(entry, cv2.cvtColor(small, cv2.COLOR_BGR2RGB)[None])
+            model.invoke()
+            boxes, classes, scores, _ = (model.get_tensor(index)[0] for index in exits)
+            boxes = boxes[:, [1, 0, 3, 2]] * (picture.shape[1::-1] * 2)
+            sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
+            held = boxes[list(cv2.dnn.NMSBoxes(sized, scores * (classes == 0), 0.499, 0.45))]
+        shown.append(held)
+        on_time += time.monotonic() - began - n / RATE <= MAX_LAG
+    return f1(shown, (boxes for _, boxes in footage.true_tracks()[:frames])), on_time / frames
+
+
+def peer_holds(count: int, stride: int, seconds: float) -> bool:
+    spawn = multiprocessing.get_context("spawn")
+    with spawn.Manager() as manager, spawn.Pool(count) as pool:
+        outcomes = pool.starmap(
+            opencv_loop, [(stride, int(seconds * RATE), manager.Barrier(count))] * count, 1
+        )
+    return all(on_time >= FULL_RATE for _, on_time in outcomes)
+
+
+def best_stride(seconds: float) -> int:
+    stride = 1
+    while opencv_loop(stride + 1, int(seconds * RATE))[0] >= GOOD_F1:
+        stride += 1
+    return stride
+
+
+def most(holds: Callable[[int], bool], guess: int) -> int:
+    """The largest count that holds, to within a tenth."""
+    good, bad, count = 0, None, max(guess, 1)
+    while bad is None or bad - good > max(1, good // 10):
+        good, bad = (count, bad) if holds(count) else (good, count)
+        count = good + max(1, good // 4) if bad is None else max((good + bad) // 2, bad * 3 // 4)
+    return good
+
+
+def overload(seconds: float) -> Iterator[Figure]:
+    one, eight = ours(1, min(seconds, 8)), ours(8, seconds, one_down=True)
+    found = [report["stages"]["found"]["sent"] for report in eight.reports]
+    yield Figure("8 cameras and one down: frames shown by the worst", eight.shown, at_least=FULL_RATE)
+    yield Figure("detections of the worst served", min(found), "", "the best", max(found), at_least=0.8)
+    yield Figure("F1 of the worst", min(eight.scores))
+    yield Figure("memory for each further camera", (eight.megabytes - one.megabytes) / 7, "MB", at_most=40)
+
+
+def capacity(seconds: float) -> Iterator[Figure]:
+    cores, trials = len(psutil.Process().cpu_affinity()), {}
+
+    def holds(count: int) -> bool:
+        trial = trials[count] = ours(count, seconds, fps=1)
+        return trial.shown >= FULL_RATE and min(trial.scores) >= GOOD_F1
+
+    held = most(holds, int(0.8 * cores * 4 / ours(4, min(seconds, 8), fps=1).cpu))
+    stride, began = best_stride(seconds), time.process_time()
+    opencv_loop(stride, 5 * RATE)
+    theirs = most(
+        lambda count: peer_holds(count, stride, seconds), int(cores * 5 / (time.process_time() - began))
+    )
+    peer = f"an OpenCV and LiteRT loop for each, at stride {stride},"
+    yield Figure("cameras at full rate and F1 0.60, with desync(fps=1)", held, "", peer, theirs, at_least=2)
+    if held:
+        trial = trials[held]
+        yield Figure("F1 of the worst of them", min(trial.scores))
+        yield Figure("cores in use at that load", trial.cpu)
+        yield Figure("cores in use when the one event loop would be full", trial.cpu / trial.loop_cpu)
+
+
+def measure(seconds: float = 20.0) -> Iterator[Figure]:
+    seconds = min(seconds, len(footage.true_tracks()) / RATE - 1)
+    yield from overload(seconds)
+    yield from capacity(seconds)
+
+
+if __name__ == "__main__":
+    for figure in measure(*map(float, sys.argv[1:])):
+        print(figure, flush=True)
