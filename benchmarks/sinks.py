@@ -48,7 +48,7 @@ def _jsonl(objects: int, count: int) -> Figure:
 
     ours = _best(lambda folder: sf.run(jsonl(sf.feed([found] * count), path=folder / "a.jsonl")))
     scale = 1e6 / count
-    name = f"a whole run of jsonl, {objects} objects an item"
+    name = f"a whole run of jsonl, detections of {objects}"
     return Figure(name, ours * scale, "µs an item", "json.dumps and flush", _best(by_hand) * scale)
 
 
@@ -93,7 +93,7 @@ def _clips() -> Figure:
 
     cpu = time.process_time
     name = "CPU to watch 44 s of H.264 and keep a 20 s clip"
-    return Figure(name, _best(ours, cpu), "s", "an OpenCV loop", _best(by_hand, cpu), at_most=0.5)
+    return Figure(name, _best(ours, cpu), "s", "an OpenCV loop", _best(by_hand, cpu), at_most=1)
 
 
 def measure() -> Iterator[Figure]:

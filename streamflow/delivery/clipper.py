@@ -154,6 +154,6 @@ class Clipper:
         ]
         tracks = reel.tracks_from(groups[first].packets[0][1])
         with self._shelf.claim(f"{clip.stem}.mp4") as claim:
-            clip.file = MovieFile(claim, _MP4, tracks, max(start, groups[first].time))
+            clip.file = MovieFile(claim, _MP4, tracks, max(start, groups[first].time, self._since))
         clip.file.write(packets)
         clip.size = self._shelf.weigh(clip.file.path)

@@ -76,9 +76,9 @@ class LineFile:
 def print_line(line: str) -> None:
     """Write a line to standard output at once. Lines from different threads never mix."""
     with _printing, writing_to("standard output"):
-        if sys.stdout and sys.stdout is sys.__stdout__:
+        if (out := sys.__stdout__) is sys.stdout and out is not None:
             # Past the buffer: a thread stuck on a full pipe would hold its lock, and abort Python's exit.
-            sys.stdout.flush()
-            write_all(sys.stdout.fileno(), f"{line}\n".encode())
+            out.flush()
+            write_all(out.fileno(), f"{line}\n".encode())
         else:
             print(line, flush=True)

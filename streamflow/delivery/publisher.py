@@ -33,6 +33,7 @@ class Publisher:
         self._address, self._context, self._crf, self._sound = address, context, crf, sound
         self._frames: Queue[Packet[Frame] | None] = Queue(_WAITING)
         self._relay = Relay()
+        self._relay.write([])  # Returns once the child is up, so that its start costs no frame.
         self._reel: Reel | None = None
         self._reached = False
         self._failure: str | None = None
@@ -60,6 +61,8 @@ class Publisher:
         self._thread.join(_GOODBYE)
         self._relay.kill()
         self._thread.join()
+        if self._error:
+            raise self._error
         if self._origin is not None and not self._reached:
             raise OutputError(f"Nothing was published to {self._address}: {self._failure}.")
 

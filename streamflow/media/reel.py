@@ -54,7 +54,8 @@ class Reel:
         else:
             assert frame.coded
             copied = frame.coded.since(self._previous) if self._previous else frame.coded.recent()
-            packets = [(VIDEO, packet) for packet in copied or ()]
+            shown = frame.coded.time
+            packets = [(VIDEO, replace(p, pts=shown) if p.pts is None else p) for p in copied or ()]
             self._previous = frame.coded
         if self._sound and frame.sound:
             packets += [(SOUND, packet) for packet in self._sound.take(frame.sound, self.clock(frame, time))]
@@ -71,7 +72,9 @@ class Reel:
 
 def can_copy(frame: Frame) -> bool:
     """Whether the source's own packets behind this frame can go into an MP4."""
-    return frame.coded is not None and frame.coded.track.codec in _COPIED and _timed(frame.coded.recent())
+    if frame.coded is None or frame.coded.track.codec not in _COPIED:
+        return False
+    return _timed(frame.coded.recent()[1:])  # RTSP gives its first packet no time; it gets the first frame's.
 
 
 def _timed(packets: tuple[CodedPacket, ...]) -> bool:

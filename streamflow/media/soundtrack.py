@@ -95,7 +95,7 @@ class _Converter:
                 self._next = due
             elif self._next - due > _DRIFT * rate:
                 continue
-            with suppress(av.InvalidDataError):
+            with suppress(av.FFmpegError):
                 for frame in self._decoder.decode(to_packet(replace(packet, pts=None, dts=None), source)):
                     self._queue(frame)
             while self._waiting.samples >= self._encoder.frame_size:

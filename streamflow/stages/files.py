@@ -186,7 +186,8 @@ class Clips:
 
         run = context()
         self._name = run.name
-        self._shelf = Shelf(run.output(self._folder), run.name, self._cap, self._overwrite, _inputs())
+        owner = f"{run.name}.{run.copy}" if run.copy else run.name
+        self._shelf = Shelf(run.output(self._folder), owner, self._cap, self._overwrite, _inputs())
         self._clipper = Clipper(self._shelf, **self._options)
         return self
 
@@ -213,7 +214,11 @@ def _inputs() -> list[str]:
     """Every option of the run's other stages that may name a file which they read."""
     options = (node.options for node in context().plan.nodes if node.stage not in (jsonl, save, clips))
     values = (value for given in options for value in given.values())
-    return [os.fspath(value).removeprefix("file://") for value in values if isinstance(value, str | Path)]
+    return [
+        os.fspath(value).removeprefix("file://")
+        for value in values
+        if isinstance(value, str | Path) and value
+    ]
 
 
 def _size(option: str, value: int | str | None) -> int | None:

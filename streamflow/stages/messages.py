@@ -55,7 +55,8 @@ class _Sender:
 
     async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
         if self._outbox:
-            await self._outbox.close(quietly=failure is not None)
+            # The runtime shields this, and bounds it when the run is stopped.
+            await self._outbox.close(quietly=failure is not None)  # noqa: ASYNC102
 
 
 class Webhook(_Sender):

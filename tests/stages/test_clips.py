@@ -1,3 +1,5 @@
+import asyncio
+
 import av
 import cv2
 import numpy as np
@@ -9,6 +11,7 @@ from streamflow.testing import delay, simulate
 from streamflow.values.event import Event
 from tests.support.clips import CARDS, make_clip, number_of
 from tests.support.outputs import listen, play, script, video_packets
+from tests.support.rtsp import Camera, Server
 
 KEY_EVERY_SECOND = {"g": "10", "sc_threshold": "0", "preset": "veryfast"}
 
@@ -33,6 +36,12 @@ def record(source, folder, at, paint=lambda frames: frames, called="yard", **opt
     options = {"before": 1.0, "after": 1.0} | options
     sf.run(clips(paint(frames), happen(frames, at=at, called=called).unseen(), path=folder, **options))
     return sorted(folder.glob("*.mp4"))
+
+
+async def first_frames(frames, count):
+    async with sf.start(frames) as pipeline:
+        packets = aiter(pipeline.packets(frames))
+        return [(await anext(packets)).value for _ in range(count)]
 
 
 def assert_shows(path, first, last):
@@ -110,6 +119,21 @@ def test_reconnect_in_a_clip_goes_on_in_a_second_file(tmp_path):
     first, second = sorted((tmp_path / "clips").glob("*.mp4"))
     assert_shows(first, 5, 19)
     assert_shows(second, 0, 5)
+
+
+@pytest.mark.parametrize("b_frames", [0, 2])
+def test_real_camera_is_copied_and_its_sound_converted(program, tmp_path, b_frames):
+    with (
+        Server(program("mediamtx"), tmp_path) as server,
+        Camera(server.url(), b_frames=b_frames, sound="pcm_alaw"),
+    ):
+        arrived = asyncio.run(first_frames(video(server.url(), max_lag=60), 25))
+    frames = sf.feed(arrived, every=0.04, live=False)
+    sf.run(clips(frames, happen(frames, at=[12]), path=tmp_path / "clips"))
+    (clip,) = (tmp_path / "clips").glob("*.mp4")
+    assert {number_of(frame.rgb()) for frame in arrived} <= set(map(number_of, play(clip).pictures))
+    assert arrived[10].coded.packets[0].data[-20:] in clip.read_bytes()
+    assert listen(clip)[1].std() == pytest.approx(0.35, abs=0.05)
 
 
 def test_source_with_one_key_frame_is_encoded_so_that_memory_is_bounded(tmp_path):

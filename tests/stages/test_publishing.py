@@ -2,6 +2,7 @@ import itertools
 import socket
 import threading
 from contextlib import contextmanager
+from socketserver import StreamRequestHandler, TCPServer
 
 import av
 import numpy as np
@@ -59,6 +60,22 @@ def test_frozen_server_holds_up_nothing_and_leaves_no_process():
         report = sf.run(save(sf.feed([grey(9)] * 20, every=0.02, max_lag=60), path=url))
     assert dict(report.stages["save"].drops) == {"unpublished": 20}
     assert set(psutil.Process().children()) <= before
+
+
+def test_refused_login_is_an_error_and_not_retried_for_ever():
+    class Guard(StreamRequestHandler):
+        def handle(self):
+            for line in self.rfile:
+                if line.startswith(b"CSeq"):
+                    self.wfile.write(b"RTSP/1.0 401 Unauthorized\r\n" + line + b"\r\n")
+
+    with TCPServer(("127.0.0.1", 0), Guard) as server:
+        thread = threading.Thread(target=server.handle_request)
+        thread.start()
+        url = f"rtsp://me:wrong@127.0.0.1:{server.server_address[1]}/out"
+        with pytest.raises(sf.Error, match="Check the user and password"):
+            sf.run(save(sf.feed(itertools.repeat(grey(9)), every=0.05), path=url))
+        thread.join()
 
 
 def test_batch_run_that_reaches_no_server_is_an_error_without_the_secrets(caplog):
