@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamflow.core.packet import Gap
 from streamflow.graph.stage import Stage, stage
-from streamflow.stages.serving import ModelOption, ModelStage, upstream_option
+from streamflow.stages.serving import ModelOption, ModelStage, check_options, upstream_option
 from streamflow.values.classes import Classes
 from streamflow.values.crops import Crops
 from streamflow.values.detections import Detections
@@ -23,13 +23,6 @@ if TYPE_CHECKING:
     from streamflow.tasks.picture import Stated
 
 LabelsOption = Sequence[str] | str | Path | None
-
-
-def _model_stage(target: type) -> Stage[Any]:
-    """A stage whose fields are its options, and whose documentation takes in that of those it inherits."""
-    family = [kind for kind in target.__mro__ if issubclass(kind, ModelStage)]
-    target.__doc__ = "\n\n".join(cleandoc(kind.__doc__ or "") for kind in family)
-    return stage(target)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -52,9 +45,8 @@ class _PictureStage(ModelStage):
         return Stated(self.size, self.fit, self.normalize, self.bgr)
 
 
-@_model_stage
 @dataclass(kw_only=True, eq=False)
-class infer(ModelStage):
+class Infer(ModelStage):
     """Runs a model on tensors: an array, or a tuple with one for each input. Gives a tuple of its outputs.
 
     A missing batch axis is added, and plain numbers take the input's dtype. Silero's voice detector
@@ -78,9 +70,8 @@ class infer(ModelStage):
         return cast("tuple[NDArray[Any], ...]", await self._run(tensors))
 
 
-@_model_stage
 @dataclass(kw_only=True, eq=False)
-class detect(_PictureStage):
+class Detect(_PictureStage):
     """Finds objects in each frame, best first. What it finds in a crop takes that crop's id.
 
     - `model`: an SSD, YOLO or BlazeFace: a `.tflite` or `.onnx` path, a name in the zoo (`coco`, `face`,
@@ -115,9 +106,8 @@ class detect(_PictureStage):
         return cast(Detections, await self._run(frame))
 
 
-@_model_stage
 @dataclass(kw_only=True, eq=False)
-class classify(_PictureStage):
+class Classify(_PictureStage):
     """Names what is in each picture or sound, as `Classes`, best first.
 
     Crops give `Detections` instead: the same boxes and ids, each with its best label. Sound is gathered
@@ -151,9 +141,8 @@ class classify(_PictureStage):
         return cast(Classes | Detections | Gap, await self._run(item))
 
 
-@_model_stage
 @dataclass(kw_only=True, eq=False)
-class keypoints(_PictureStage):
+class FindKeypoints(_PictureStage):
     """Finds the points of a body or a face, in the frame's pixels.
 
     MoveNet and the face mesh see one subject, so give them crops to have one for each detection, with
@@ -177,9 +166,8 @@ class keypoints(_PictureStage):
         return cast(Keypoints, await self._run(frame))
 
 
-@_model_stage
 @dataclass(kw_only=True, eq=False)
-class segment(_PictureStage):
+class Segment(_PictureStage):
     """Gives each pixel of the frame a class, as a `Mask`.
 
     - `model`: a path, a name in the zoo (`deeplab`, `selfie`), `hf://owner/repo/file`, or a callable.
@@ -198,3 +186,17 @@ class segment(_PictureStage):
 
     async def __call__(self, frame: Frame) -> Mask:
         return cast(Mask, await self._run(frame))
+
+
+def _model_stage(target: type, name: str) -> Stage[Any]:
+    """A stage whose fields are its options, and whose documentation takes in that of those it inherits."""
+    family = [kind for kind in target.__mro__ if issubclass(kind, ModelStage)]
+    target.__doc__ = "\n\n".join(cleandoc(kind.__doc__ or "") for kind in family)
+    return stage(target, name=name, check=check_options)
+
+
+infer = _model_stage(Infer, "infer")
+detect = _model_stage(Detect, "detect")
+classify = _model_stage(Classify, "classify")
+keypoints = _model_stage(FindKeypoints, "keypoints")
+segment = _model_stage(Segment, "segment")

@@ -6,12 +6,15 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
+from streamflow.core.errors import OptionError
 from streamflow.core.threads import in_thread
+from streamflow.graph.stream import Node
 from streamflow.runtime.context import context
 
 if TYPE_CHECKING:
@@ -25,10 +28,20 @@ _SETTINGS = ("accelerator", "delegate", "isolate", "replicas", "threads", "input
 _NOTHING = object()
 
 
+def check_options(node: Node) -> None:
+    """Refuse at once what is wrong whatever the model, so that `streamflow check` finds it."""
+    from streamflow.invoke.accelerators import named
+
+    named(node.options.get("accelerator"))
+    for option in "threshold", "iou":
+        value = node.options.get(option, 0)
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+            raise OptionError(f"{node.label}'s {option} must be a number from 0 to 1, not {value!r}.")
+
+
 def upstream_option(use: str, option: str) -> Any:
     """An option of the nearest `use` stage on the way back along first inputs; None if there is none."""
-    plan = context().plan
-    node = next(node for node, name in plan.names.items() if name == context().name)
+    node = context().node
     while node.inputs:
         node = node.inputs[0].stream.node
         if node.use == use:
@@ -114,7 +127,10 @@ class ModelStage(ABC):
     def _serve(self, loaded: _Loaded) -> None:
         self._loaded = loaded
         self._stack.push_async_callback(loaded.stack.aclose)
-        self._context.note(model=loaded.pool.name, accelerator=loaded.pool.accelerator)
+        pool = loaded.pool
+        self._context.note(model=pool.name, accelerator=pool.accelerator)
+        if pool.detail:
+            self._context.note(device=pool.detail)
 
     async def _load(self, model: ModelOption, old: "Task | None" = None) -> _Loaded:
         from streamflow.invoke.pool import Pool

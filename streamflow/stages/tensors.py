@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamflow.graph.ports import In, Out
 from streamflow.graph.stage import stage
 from streamflow.runtime.context import context
-from streamflow.stages.serving import upstream_option
+from streamflow.stages.serving import check_options, upstream_option
 from streamflow.values.detections import Detections
 from streamflow.values.frame import Frame
 
@@ -19,8 +19,7 @@ log = logging.getLogger(__name__)
 FitOption = Literal["stretch", "letterbox", "crop"]
 
 
-@stage
-class transform:
+class Transform:
     """Makes a tensor of a frame, or changes a tensor: resizes, computes (x × scale − mean) / std, and casts.
 
     - `size`: [width, height], or one side.
@@ -48,16 +47,15 @@ class transform:
         dtype: str | None = None,
         layout: str | None = None,
     ) -> None:
-        from streamflow.tasks.transforming import Transform
+        from streamflow.tasks.transforming import Transformer
 
-        self._transform = Transform(size, fit, padding, bgr, scale, mean, std, dtype, layout)
+        self._transform = Transformer(size, fit, padding, bgr, scale, mean, std, dtype, layout)
 
     def __call__(self, item: Any) -> NDArray[Any]:
         return self._transform(item)
 
 
-@stage(restamps=True)
-class window:
+class Window:
     """Regroups a stream into windows of one length, each with the time of the item that completed it.
 
     Arrays, such as sound, are joined along their first axis. Other values are gathered into tuples.
@@ -90,8 +88,7 @@ class window:
                 )
 
 
-@stage
-class decode:
+class Decode:
     """Reads a detector's outputs as `Detections`: the last step of `detect`, for use after `infer`.
 
     With the frames as a second input, boxes are in their pixels; else in those of the model's input.
@@ -127,3 +124,8 @@ class decode:
         self, tensors: tuple[Any, ...] | list[Any] | NDArray[Any], frame: Frame | None = None
     ) -> Detections:
         return self._unpack(tensors, (frame.width, frame.height) if frame else None)
+
+
+transform = stage(Transform, name="transform")
+window = stage(Window, name="window", restamps=True)
+decode = stage(Decode, name="decode", check=check_options)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamflow.core.errors import ModelError, OptionError
+from streamflow.core.errors import ModelError
 from streamflow.invoke.spec import Array as Array
 from streamflow.invoke.spec import Shape as Shape
 from streamflow.invoke.spec import TensorSpec
@@ -89,9 +89,3 @@ def sigmoid(logits: Array) -> Array:
 def are_probabilities(values: Array) -> bool:
     """Whether all are within 0–1, give or take a step of quantization."""
     return not values.size or bool(values.min() >= -0.01 and values.max() <= 1.01)
-
-
-def check_fraction(name: str, value: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float | np.floating) or not 0 <= value <= 1:
-        raise OptionError(f"{name} must be a number from 0 to 1, not {value!r}.")
-    return value

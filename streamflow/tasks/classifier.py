@@ -18,7 +18,6 @@ from streamflow.tasks.card import (
     Shape,
     Task,
     are_probabilities,
-    check_fraction,
     shapes_of,
     sigmoid,
 )
@@ -51,7 +50,7 @@ class Ranking:
         if activation not in (None, *get_args(Activation)):
             raise OptionError(f"activation must be 'softmax', 'sigmoid' or 'none', not {activation!r}.")
         self._card, self._top_k, self._only, self._activation = card, top_k, only, activation
-        self._threshold = check_fraction("threshold", threshold)
+        self._threshold = threshold
         self._labels = card.metadata.labels if labels is None else read_labels(labels)
         self.names = lru_cache(maxsize=4)(self._names)
         if only is not None and self._labels:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamflow.core.errors import OptionError
-from streamflow.tasks.card import Array, Card, Shape, check_fraction, shapes_of
+from streamflow.tasks.card import Array, Card, Shape, shapes_of
 from streamflow.tasks.decoders.family import Candidates, Clues, Decoder
 from streamflow.tasks.decoders.registry import recogniser
 from streamflow.tasks.decoders.ssd import read_priors
@@ -48,7 +48,7 @@ class Decoding:
         priors: Path | str | Array | None = None,
     ) -> None:
         self._card, self._only = card, only
-        self._threshold, self.iou = check_fraction("threshold", threshold), check_fraction("iou", iou)
+        self._threshold, self._iou = threshold, iou
         self._labels = card.metadata.labels if labels is None else read_labels(labels)
         self._priors = None if priors is None else read_priors(priors)
         self._recognise = recogniser(format)
@@ -74,7 +74,7 @@ class Decoding:
         """One box for each object, in the frame's pixels. `sized` is false if the input's size is unknown."""
         reading = self.reading(shapes_of(outputs), placement.size if sized else None)
         found = reading.decoder.read(self._card.real(outputs), self._threshold)
-        keep: Any = (found.scores >= self._threshold) & np.isfinite(found.boxes).all(axis=1)
+        keep = np.asarray((found.scores >= self._threshold) & np.isfinite(found.boxes).all(axis=1))
         if reading.wanted is not None:
             keep &= (found.classes[:, None] == reading.wanted).any(axis=1)
         found = found.rows(keep)
@@ -87,7 +87,7 @@ class Decoding:
             )
         unit = np.array(placement.size if in_ratios else (1, 1), np.float32)
         found = _in_frame(found, placement, unit)
-        return best_first(found) if reading.decoder.suppressed else suppress(found, self.iou), reading
+        return best_first(found) if reading.decoder.suppressed else suppress(found, self._iou), reading
 
     def detections(self, found: Candidates, reading: Reading, frame: Size) -> Detections:
         numbers = found.classes.astype(int).tolist()
@@ -111,5 +111,5 @@ def _in_frame(found: Candidates, placement: Placement, unit: Array) -> Candidate
     points = found.points
     if points is not None:
         points = np.concatenate([placement.to_frame(points[..., :2] * unit), points[..., 2:]], axis=-1)
-    visible = (corners[:, 1] > corners[:, 0]).all(axis=1)
+    visible = np.asarray((corners[:, 1] > corners[:, 0]).all(axis=1))
     return Candidates(corners.reshape(-1, 4), found.scores, found.classes, points).rows(visible)

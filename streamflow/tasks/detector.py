@@ -1,14 +1,12 @@
 """Finds objects in a frame, in its tiles, or in crops of it."""
 
-import numpy as np
-
 from streamflow.core.errors import OptionError
 from streamflow.tasks.card import Card, Invoke, Task
 from streamflow.tasks.decoders.family import Candidates
 from streamflow.tasks.decoding import Decoding, Reading
 from streamflow.tasks.picture import PictureInput, Stated, frame_of, regions
 from streamflow.tasks.placement import Region
-from streamflow.tasks.suppression import at_seams, joined, suppress, tiles, without_parts
+from streamflow.tasks.suppression import joined, merge_tiles, tiles
 from streamflow.values.crops import Crops
 from streamflow.values.detections import Detections
 from streamflow.values.frame import Frame
@@ -38,10 +36,7 @@ class Detector(Task):
         found, reading = self._look(invoke, frame, None)
         if self._tile and (squares := tiles(size, self._tile)):
             parts = [self._look(invoke, frame, square)[0] for square in squares]
-            cut = [at_seams(part.boxes, square, size) for part, square in zip(parts, squares, strict=True)]
-            whole = np.zeros(len(found.scores), bool)
-            found = without_parts(joined([found, *parts]), np.concatenate([whole, *cut]))
-            found = suppress(found, self._decoding.iou)
+            found = merge_tiles(found, parts, squares, size)
         return self._decoding.detections(found, reading, size)
 
     def _look(self, invoke: Invoke, frame: Frame, region: Region | None) -> tuple[Candidates, Reading]:

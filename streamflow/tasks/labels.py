@@ -24,7 +24,7 @@ def read_labels(source: Path | str | Sequence[str]) -> Labels:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise OptionError(f"{path} is over {_MAX_BYTES >> 20} MB, too large for a label file.")
-        text = path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
     except OSError as error:
         raise OptionError(f"Cannot read the label file {path}: {error.strerror}.") from error
     except UnicodeDecodeError:
@@ -80,7 +80,9 @@ def _structured(text: str, path: Path) -> Labels:
         if isinstance(names, list) and names:
             return tuple(map(str, names))
         return labels_from_mapping(names)
-    except (YAMLError, AttributeError, ValueError) as error:
+    except YAMLError as error:
+        raise OptionError(f"The label file {path} is not valid YAML or JSON: {error}") from error
+    except (AttributeError, ValueError) as error:
         raise OptionError(
             f"{path} holds no labels: no list or mapping from class numbers, at the top or under `names`."
         ) from error
@@ -121,6 +123,8 @@ def fit_labels(labels: Labels | None, classes: int, *, background: bool = False)
 def class_numbers(only: str | Sequence[str], labels: Labels) -> list[int]:
     """The classes that `only` names. Refuses a name that the model does not know."""
     wanted = [only] if isinstance(only, str) else list(map(str, only))
+    if not wanted:
+        raise OptionError("only= is empty, so nothing could be reported. Leave it out to have every label.")
     for name in wanted:
         if name not in labels:
             known = ", ".join(labels[:12]) + (", …" if len(labels) > 12 else "")

@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from streamflow.tasks.card import Array, Card, Invoke, Shape, Task, check_fraction, shapes_of, sigmoid
+from streamflow.tasks.card import Array, Card, Invoke, Shape, Task, shapes_of, sigmoid
 from streamflow.tasks.decoding import Decoding
 from streamflow.tasks.detector import Detector
 from streamflow.tasks.picture import Habits, PictureInput, Stated, frame_of, regions
@@ -57,7 +57,7 @@ class Landmarks(Task):
 
     def __init__(self, card: Card, stated: Stated, threshold: float) -> None:
         self._card, self._input = card, PictureInput(card, stated)
-        self._threshold = check_fraction("threshold", threshold)
+        self._threshold = threshold
         self._layout = lru_cache(maxsize=4)(lambda shapes: _layout(card, shapes))
         self._scale, self._count = 1.0, 0
 

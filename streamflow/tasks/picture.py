@@ -84,6 +84,8 @@ class PictureInput:
             )
         size, self._channels, self.planar = found
         self._dtype, self._quantization, self._batched = spec.dtype, spec.quantization, len(spec.shape) == 4
+        if card.is_file and size == (1, 1):  # How a TFLite file states a free size
+            raise ModelError(f"{card.name} was exported without a picture size. Export it with a fixed one.")
         if min(size) <= 0:
             self.size = self.size or card.metadata.size
             if self.size is None and card.is_file:

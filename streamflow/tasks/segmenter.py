@@ -16,7 +16,6 @@ from streamflow.tasks.card import (
     Shape,
     Task,
     are_probabilities,
-    check_fraction,
     shapes_of,
     sigmoid,
 )
@@ -25,6 +24,10 @@ from streamflow.tasks.picture import Habits, PictureInput, Stated, frame_of
 from streamflow.tasks.placement import Placement
 from streamflow.values.frame import Frame
 from streamflow.values.mask import Mask
+
+_CHUNK = (
+    8200  # Pixels whose scores fit the cache together. A power of two would make their rows collide in it.
+)
 
 
 class Segmenter(Task):
@@ -41,7 +44,7 @@ class Segmenter(Task):
             raise OptionError("fit='crop' would leave part of the frame without a class. Use 'letterbox'.")
         self._card, self._input = card, PictureInput(card, stated)
         self._labels = card.metadata.labels if labels is None else read_labels(labels)
-        self._threshold = check_fraction("threshold", threshold)
+        self._threshold = threshold
         self._planar = lru_cache(maxsize=4)(self._channels_come_first)
 
     def open(self, invoke: Invoke) -> None:
@@ -94,19 +97,16 @@ class Segmenter(Task):
 
 def _best_class(scores: Array, planar: bool) -> Array:
     """`argmax` over the classes. NumPy's own is slow along a short or a leading axis."""
-    classes = scores.shape[0 if planar else 2]
-    if classes > 64 and not planar:
-        best: Array = scores.argmax(axis=2)
-        return best
-    if planar:
-        planes = scores
-    else:
-        rows = scores.reshape(-1, classes)
-        planes = cv2.transpose(rows if rows.itemsize == 1 else rows.astype(np.float32, copy=False))
-        planes = planes.reshape(classes, *scores.shape[:2])
+    classes, shape = (len(scores), scores.shape[1:]) if planar else (scores.shape[2], scores.shape[:2])
+    rows = scores.reshape(classes, -1).T if planar else scores.reshape(-1, classes)
     # Of the classes with the top score, the first has the highest rank.
-    ranks = np.arange(classes, 0, -1, dtype=np.min_scalar_type(classes))[:, None, None]
-    return np.asarray(classes - ((planes == planes.max(axis=0)) * ranks).max(axis=0, initial=1))
+    ranks = np.arange(classes, 0, -1, dtype=np.min_scalar_type(classes))[:, None]
+    best = np.empty(len(rows), ranks.dtype)
+    for start in range(0, len(rows), _CHUNK):
+        part = rows[start : start + _CHUNK]
+        planes = part.T if planar or part.itemsize == 2 else cv2.transpose(part)
+        best[start : start + _CHUNK] = ((planes == planes.max(axis=0)).view(np.uint8) * ranks).max(axis=0)
+    return (classes - np.maximum(best, 1)).reshape(shape)
 
 
 def _without_padding(grid: Array, placement: Placement) -> Array:

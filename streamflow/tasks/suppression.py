@@ -8,7 +8,7 @@ import numpy as np
 from streamflow.tasks.card import Array
 from streamflow.tasks.decoders.family import Candidates
 from streamflow.tasks.placement import Rectangle, Size
-from streamflow.values.boxes import areas, intersections
+from streamflow.values.boxes import areas, intersections, iou
 
 MAX_CANDIDATES = 3000
 """Suppression is quadratic, so only this many of the best candidates enter it."""
@@ -16,21 +16,22 @@ MAX_CANDIDATES = 3000
 _OVERLAP = 0.25
 _SEAM = 0.01
 _COVERED = 0.6
+_SAME = 0.25  # Two views of one object agree less than one view's duplicates do.
 
 
 def best_first(found: Candidates) -> Candidates:
     return found.rows(np.argsort(-found.scores, kind="stable")[:MAX_CANDIDATES])
 
 
-def suppress(found: Candidates, iou: float) -> Candidates:
-    """Drop each box that overlaps a better one of its class by more than `iou`. The best come first."""
+def suppress(found: Candidates, overlap: float) -> Candidates:
+    """Drop each box that overlaps a better one of its class by more than `overlap`. The best come first."""
     if len(found.scores) < 2:
         return found
     found = best_first(found)
     rectangles = found.boxes.astype(np.float64)
     rectangles[:, 2:] -= rectangles[:, :2]
     ranks = np.arange(len(rectangles), 0, -1, dtype=np.float32)  # OpenCV would drop a score of 0.
-    kept = cv2.dnn.NMSBoxesBatched(rectangles, ranks, found.classes.astype(np.int32), 0, iou)  # type: ignore[arg-type]
+    kept = cv2.dnn.NMSBoxesBatched(rectangles, ranks, found.classes.astype(np.int32), 0, overlap)  # type: ignore[arg-type]
     return found.rows(np.asarray(kept))
 
 
@@ -48,19 +49,40 @@ def _starts(length: int, side: int) -> list[int]:
     return [round(spare * step / max(steps, 1)) for step in range(steps + 1)]
 
 
-def at_seams(boxes: Array, tile: Rectangle, frame: Size) -> Array:
+def merge_tiles(
+    whole: Candidates, parts: list[Candidates], squares: list[Rectangle], frame: Size
+) -> Candidates:
+    """One box for each object, of those found in the whole frame and in each of its tiles."""
+    found = joined([whole, *parts])
+    views = np.arange(len(parts) + 1).repeat([len(part.scores) for part in (whole, *parts)])
+    cut = _at_seams(found.boxes, np.array([(0, 0, *frame), *squares])[views], frame)
+    order = np.argsort(-found.scores, kind="stable")[:MAX_CANDIDATES]
+    order = order[~_are_parts(found.rows(order), cut[order])]
+    found, views = found.rows(order), views[order]
+    # Within a view, the boxes that are left belong to different objects.
+    same = (iou(found.boxes, found.boxes) > _SAME) & (found.classes[:, None] == found.classes)
+    same = np.triu(same & (views[:, None] != views))
+    kept = np.ones(len(order), bool)
+    for row in np.flatnonzero(same.any(axis=1)):
+        if kept[row]:
+            kept &= ~same[row]
+    return found.rows(kept)
+
+
+def _at_seams(boxes: Array, tiles: Array, frame: Size) -> Array:
     """Which boxes touch a side of their tile that is inside the frame, and so may be a part of something."""
-    inner = np.not_equal(tile, (0, 0, *frame))
-    near = np.abs(boxes - tile) <= max(2, _SEAM * (tile[2] - tile[0]))
-    return np.asarray((near & inner).any(axis=1))
+    near = np.abs(boxes - tiles) <= np.maximum(2, _SEAM * (tiles[:, 2:3] - tiles[:, :1]))
+    return np.asarray((near & (tiles != (0, 0, *frame))).any(axis=1))
 
 
-def without_parts(found: Candidates, cut: Array) -> Candidates:
-    """Drop each cut box that lies mostly inside a whole or larger one of its class."""
-    parts, area = np.flatnonzero(cut), areas(found.boxes)
-    inside = intersections(found.boxes[parts], found.boxes) > _COVERED * area[parts, None]
-    better = (~cut | (area > area[parts, None])) & (found.classes == found.classes[parts, None])
-    return found.rows(np.setdiff1d(np.arange(len(area)), parts[(inside & better).any(axis=1)]))
+def _are_parts(found: Candidates, cut: Array) -> Array:
+    """Which cut boxes lie mostly inside a whole or larger one of their class."""
+    area = areas(found.boxes)
+    inside = intersections(found.boxes[cut], found.boxes) > _COVERED * area[cut, None]
+    better = (~cut | (area > area[cut, None])) & (found.classes == found.classes[cut, None])
+    parts = cut.copy()
+    parts[cut] = (inside & better).any(axis=1)
+    return parts
 
 
 def joined(parts: list[Candidates]) -> Candidates:

@@ -17,7 +17,7 @@ Layout = Literal["nhwc", "nchw", "hwc", "chw"]
 Numbers = float | Sequence[float]
 
 
-class Transform:
+class Transformer:
     """Resizes, then computes (x × scale − mean) / std, then casts, then orders the axes."""
 
     def __init__(

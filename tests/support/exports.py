@@ -1,7 +1,11 @@
 """Stand-ins for users' exports: small real files with set outputs, and callables that really look."""
 
 import json
+import runpy
+import sys
 import zipfile
+from functools import partial
+from pathlib import Path
 
 import cv2
 import flatbuffers
@@ -10,7 +14,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import streamflow as sf
+from streamflow import stages
 
+ROOT = Path(__file__).parents[2]
 _TYPES = {"float32": 0, "int32": 2, "uint8": 3, "int8": 9}
 
 
@@ -137,3 +143,13 @@ def seeing_yolo(version, *, classes=3, transposed=False, ratios=False, smallest=
         return np.ascontiguousarray(table.T if transposed else table)[None]
 
     return yolo
+
+
+def run_script(name, source, monkeypatch):
+    """Run one of apps/ on `source`, with its preview on a free port. Gives the report."""
+    monkeypatch.setattr(stages, "preview", partial(stages.preview, port=0))
+    monkeypatch.setattr(sys, "argv", [name, str(source)])
+    reports = []
+    monkeypatch.setattr(sf, "run", lambda *streams, run=sf.run: reports.append(run(*streams)))
+    runpy.run_path(str(ROOT / "apps" / name))
+    return reports[0]

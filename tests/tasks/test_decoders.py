@@ -187,9 +187,20 @@ def test_a_users_decoder_gets_the_threshold_suppression_and_labels(tmp_path, for
         ((1, 3, 64, 64), [(1, 1000)], {}, "not look like a detector"),
         ((1, 3, 64, 64), [(1, 50, 4), (1, 50, 9)], {}, "Set priors="),
         ((1, 3, "h", "w"), [(1, 7, 84)], {}, "Set size="),
+        ((1, 1, 1, 3), [(1, 7, 84)], {}, "without a picture size"),
         ((1, 100), [(1, 7, 84)], {}, "not take one picture"),
     ],
 )
 def test_a_doubt_or_a_mistake_names_its_mend(tmp_path, input_shape, shapes, options, mend):
     model = onnx_export(tmp_path / "m", input_shape, *(np.zeros(shape, np.float32) for shape in shapes))
     assert mend in refusal(detect, SQUARE, model=model, **options)
+
+
+def test_an_end_to_end_yolo_has_no_background_class():
+    options = {"model": seeing_yolo(10, classes=2), "inputs": [((1, 3, 64, 64), "float32")]}
+    assert list(once(detect, frame_with(BOX), labels=["background", "a", "b"], **options).labels) == ["b"]
+    assert "only 1 labels" in refusal(detect, frame_with(BOX), labels=["a"], **options)
+
+
+def test_an_ssd_with_no_rows_finds_nothing():
+    assert not once(decode, (np.zeros((1, 0, 4)), np.zeros((1, 0)), np.zeros((1, 0)), np.zeros(1)), size=300)

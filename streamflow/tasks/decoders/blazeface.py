@@ -8,10 +8,12 @@ from streamflow.tasks.card import Array, sigmoid
 from streamflow.tasks.decoders.family import Candidates, Clues, Decoder, unbatched
 from streamflow.tasks.picture import Habits
 from streamflow.tasks.pixels import SIGNED
+from streamflow.tasks.suppression import suppress
 from streamflow.values.boxes import around
 
 # For each number of anchors: the usual side of the input, and each grid's side and anchors in a cell.
 _LAYOUTS = {896: (128, ((16, 2), (8, 6))), 2304: (192, ((48, 1),))}
+_SAME_FACE = 0.3  # Its boxes for one face scatter, so MediaPipe too joins them from this overlap.
 
 
 def blazeface(clues: Clues) -> Decoder | None:
@@ -31,7 +33,8 @@ def blazeface(clues: Clues) -> Decoder | None:
         points = np.empty((len(rows), 6, 3), np.float32)
         points[..., :2] = pairs[:, 2:] + anchors[rows, None]
         points[..., 2] = scores[rows, None]
-        return Candidates(around(pairs[:, 0] + anchors[rows], pairs[:, 1]), scores[rows], 0 * rows, points)
+        boxes = around(pairs[:, 0] + anchors[rows], pairs[:, 1])
+        return suppress(Candidates(boxes, scores[rows], 0 * rows, points), _SAME_FACE)
 
     return Decoder("blazeface", read, Habits("letterbox", SIGNED), classes=1, labels=("face",))
 

@@ -24,9 +24,10 @@ def post_processed(clues: Clues) -> Decoder | None:
     shapes, metadata = clues.shapes, clues.card.metadata
     if len(shapes) != 4:
         return None
-    by_size = sorted(range(4), key=lambda at: (prod(shapes[at]), len(shapes[at])))
-    count_at, boxes_at = by_size[0], by_size[3]
-    classes_at, scores_at = sorted(by_size[1:3])
+    count_at, *pair, boxes_at = sorted(
+        range(4), key=lambda at: (prod(shapes[at]) != 1, len(shapes[at]), prod(shapes[at]))
+    )
+    classes_at, scores_at = sorted(pair)
     rows = prod(shapes[scores_at])
     if (prod(shapes[count_at]), prod(shapes[classes_at]), unbatched(shapes[boxes_at], 2)) != (
         1,

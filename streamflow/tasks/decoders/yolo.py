@@ -64,7 +64,9 @@ def yolo(clues: Clues, version: str | None = None) -> Decoder | None:
         return Candidates(around(rows[:, :2], rows[:, 2:4]), scores, classes.argmax(axis=1), marks)
 
     if version == V10:
-        return Decoder(V10, read, _HABITS, len(metadata.labels or ()) or None, suppressed=True)
+        # Its outputs do not show how many classes there are; but no YOLO has one for the background.
+        known = len(metadata.labels) if metadata.labels else min(_class_counts(clues), default=None)
+        return Decoder(V10, read, _HABITS, known, suppressed=True)
     return Decoder(version, read, _HABITS, width - leading)
 
 
@@ -96,12 +98,14 @@ def _class_counts(clues: Clues) -> set[int]:
 def _boxes_come_last(clues: Clues, first: int, second: int, extra: int, version: str | None) -> bool:
     cells = _cells(clues.size)
     counts = cells | {3 * count for count in cells}
-    widths = {n + _LEADING[v] + extra for n in _class_counts(clues) for v in (V5, V8)} | {6 + extra}
+    widths = {n + _LEADING[v] + extra for n in _class_counts(clues) for v in (V5, V8)}
     if version == V10 or clues.card.metadata.end_to_end:
         return second != 6 + extra
-    for as_is, transposed in ((first in counts, second in counts), (second in widths, first in widths)):
-        if as_is != transposed:
-            return transposed
+    if (first in counts) != (second in counts):
+        return second in counts
+    for known in widths, {6 + extra}:
+        if (first in known) != (second in known):
+            return first in known
     return first <= second
 
 
@@ -121,7 +125,8 @@ def _version(clues: Clues, count: int, width: int) -> str:
     # Grids at 1/8, 1/16 and 1/32 of any input have 21 cells for each of the coarsest.
     if count % 21 == 0 and count % 63:
         return V8
-    if len(by_labels) == 1 and (width != 6 or count > 1000):
+    maybe_end_to_end = clues.shapes[0][-1] == 6 and count <= 1000 and metadata.end_to_end is None
+    if len(by_labels) == 1 and not maybe_end_to_end:
         return by_labels[0]
     for version, boxes in ((V5, 63), (V8, 21)):
         if clues.size is None and count == boxes * isqrt(count // boxes) ** 2:
