@@ -1,0 +1,12 @@
+# A mesh of 468 points on every face, in a browser.
+#   streamflow run configs/face_mesh.yaml
+#   streamflow run configs/face_mesh.yaml --source talk.mp4 --realtime
+version: 1
+stages:
+  frames: {use: video, source: "${CAMERA_URL:-0}"}
+  found:  {use: detect, in: frames, model: face}
+  faces:  {use: track, in: found}
+  crops:  {use: crop, in: [frames, faces]}
+  mesh:   {use: keypoints, in: crops, model: face-mesh}
+  shown:  {use: draw, in: [frames, mesh]}
+  web:    {use: preview, in: shown}
