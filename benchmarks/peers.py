@@ -1,0 +1,140 @@
+"""streamflow beside MediaPipe, G-API, GStreamer and hand-written loops, each in a process of its own."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from statistics import median
+
+import av
+
+import streamflow as sf
+from benchmarks import follow, footage, graph
+from benchmarks.figures import DATA, Figure
+from benchmarks.programs import CACHE, RIVALS, Timed, from_conda_forge, python_with, timed
+from streamflow.stages import video
+
+COMMAND = Path(sys.executable).with_name("streamflow")
+ROUNDS = 3
+
+APP = """
+version: 1
+stages:
+  frames: {use: video, source: "0"}
+  found:  {use: detect, in: {desync: frames}}
+  out:    {use: jsonl, in: found, path: "-"}
+"""
+SCRIPT = """
+import sys, streamflow as sf
+from streamflow.stages import detect, video
+report = sf.run(detect(video(sys.argv[2]), model=sys.argv[1]))
+print(report.stages["detect"].rate)
+"""
+
+
+def full_hd(frames: int) -> Path:
+    """The pedestrians, enlarged to 1080p and encoded as H.264 at 30 fps."""
+    path = CACHE / f"1080p-{frames}.mp4"
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with (
+            av.open(footage.PEDESTRIANS) as source,
+            av.open(part := path.with_suffix(".part"), "w", "mp4") as out,
+        ):
+            stream = out.add_stream("libx264", 30, {"preset": "veryfast"}, width=1920, height=1080)
+            for n, picture in enumerate(islice(source.decode(video=0), frames)):
+                large = picture.reformat(1920, 1080, "yuv420p")
+                large.pts, large.time_base, large.pict_type = n, 1 / stream.codec_context.framerate, 0
+                out.mux(stream.encode(large))
+            out.mux(stream.encode())
+        part.rename(path)
+    return path
+
+
+def side_by_side(**commands: list[object]) -> Callable[[str, Callable[[Timed], float]], float]:
+    """Run each command in turn, `ROUNDS` times over. The result gives the median of a figure of one of them."""
+    rounds = [{name: timed(*command) for name, command in commands.items()} for _ in range(ROUNDS)]
+    return lambda name, figure: median(figure(each[name]) for each in rounds)
+
+
+def command(source: Path, app: Path | None = None) -> list[object]:
+    if app is None:
+        (app := CACHE / "detect.yaml").write_text(APP)
+    return [COMMAND, "run", app, "--source", source, "--set", f"found.model={footage.COCO}"]
+
+
+def mediapipe(mode: str, file: Path) -> list[object]:
+    return [
+        python_with("mediapipe", "mediapipe==1.5.*"),
+        RIVALS / "mediapipe_tasks.py",
+        mode,
+        footage.COCO,
+        file,
+    ]
+
+
+def every_frame() -> Iterator[Figure]:
+    clip, styles = full_hd(750), ("plain", "tuned", "threaded", "limit")
+    of = side_by_side(
+        ours=[sys.executable, "-c", SCRIPT, footage.COCO, clip],
+        command=command(clip),
+        mediapipe=mediapipe("video", clip),
+        **{style: [sys.executable, RIVALS / "opencv_loop.py", style, footage.COCO, clip] for style in styles},
+    )
+    rates = {name: of(name, lambda run: float(run.output)) for name in ("ours", "mediapipe", *styles)}
+    for peer, theirs, bound in (
+        ("MediaPipe", rates["mediapipe"], 1.7),
+        ("a plain loop", rates["plain"], 1.5),
+        ("a tuned loop", max(rates["tuned"], rates["threaded"]), 1.05),
+        ("the CPU's limit", rates["limit"], None),
+    ):
+        yield Figure("Every frame of 1080p", rates["ours"], "frames/s", peer, theirs, at_least=bound)
+    ours, theirs = (of(name, lambda run: run.seconds) for name in ("command", "mediapipe"))
+    yield Figure("The same from YAML, start to exit", ours, "s", "MediaPipe", theirs)
+    ours, theirs = (of(name, lambda run: run.megabytes) for name in ("command", "mediapipe"))
+    yield Figure("Peak memory, detecting on 1080p", ours, "MB", "MediaPipe", theirs, at_most=1)
+    main_job = Path(__file__).parent.parent / "configs/detect.yaml"
+    long, short = (timed(*command(file, main_job)).megabytes for file in (clip, full_hd(75)))
+    yield Figure("Peak memory, with follow, draw and preview", long, "MB", "MediaPipe", theirs, at_most=1)
+    yield Figure("Peak memory, on a file ten times as long", long, "MB", "the short one", short, at_most=1.1)
+
+
+def start_up() -> Iterator[Figure]:
+    picture = DATA / "images/cat_720p.jpg"
+    of = side_by_side(
+        ours=command(picture), mediapipe=mediapipe("picture", picture), help=[COMMAND, "--help"]
+    )
+    ours, theirs = (of(name, lambda run: run.first_line) for name in ("ours", "mediapipe"))
+    yield Figure("Start to the first result on a picture", ours, "s", "MediaPipe", theirs, at_most=1)
+    yield Figure("--help", of("help", lambda run: run.seconds), "s", at_most=0.2)
+
+
+def late_boxes() -> Iterator[Figure]:
+    truth = [boxes for _, boxes in footage.true_tracks()]
+    theirs = follow.f1(json.loads(timed(*mediapipe("live", footage.PEDESTRIANS)).output), truth)
+    results = sf.collect(follow.people(video(footage.PEDESTRIANS)))
+    ours = follow.f1(follow.late(video(footage.PEDESTRIANS, realtime=True), results, 0.25)[0], truth)
+    yield Figure("F1 on screen, detector 2.5 frames late", ours, "", "MediaPipe", theirs, at_least=2)
+
+
+def graphs() -> Iterator[Figure]:
+    gapi = [python_with("gapi", "opencv-python-headless==4.14.*"), RIVALS / "gapi_desync.py"]
+    ours = graph.result_age()
+    for peer, capacity in (("G-API", []), ("G-API with queues of 1", [1])):
+        yield Figure(
+            "Age of a slow branch's results", ours, "items", peer, float(timed(*gapi, *capacity).output)
+        )
+    launch = from_conda_forge("gstreamer", "gst-launch-1.0")
+
+    def gstreamer(items: int) -> float:
+        line = f"-q fakesrc num-buffers={items} ! {'identity ! ' * 10} fakesink"
+        return min(timed(launch, *line.split()).seconds for _ in range(ROUNDS))
+
+    theirs = (gstreamer(200_001) - gstreamer(1)) / 200_000 * 1e6
+    yield Figure("Ten inline stages", graph.ours("inline", 10, 100_000), "µs", "GStreamer", theirs)
+
+
+def measure() -> Iterator[Figure]:
+    for part in (every_frame, start_up, late_boxes, graphs):
+        yield from part()
