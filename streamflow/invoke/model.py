@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from streamflow.core.errors import Closed, ModelError, OptionError
 from streamflow.invoke.accelerators import Preference
+from streamflow.invoke.alarm import Alarm
 from streamflow.invoke.backends.base import Backend, Facts
 from streamflow.invoke.job import Job
 from streamflow.invoke.loading import Loader
@@ -65,6 +66,7 @@ class Model:
         )
         self.name = self._loader.name
         self._worker: Worker | None = None
+        self._alarm = Alarm()
 
     def __repr__(self) -> str:
         return f"<Model {self.name}: {self.state.name}>"
@@ -108,9 +110,10 @@ class Model:
         timeout: float | None = _OWN,  # noqa: ASYNC109 (it runs from the job's start, which no scope can know)
     ) -> Arrays:
         """Wait for a turn and run the model. After a timeout or cancellation its output is ignored."""
-        ticket = self._ticket(inputs, out, timeout, asyncio.get_running_loop())
-        self._opened.submit(ticket)
-        return await ticket.result()
+        loop, alarm = asyncio.get_running_loop(), self._alarm
+        if alarm.loop is not loop:
+            alarm = self._alarm = Alarm(loop)
+        return await self._ticket(inputs, out, timeout, loop).result(self._opened.submit, alarm)
 
     def invoke_sync(self, *inputs: ArrayLike, out: Buffers = None, timeout: float | None = _OWN) -> Arrays:
         """As `invoke`, but blocking. With no timeout, a model in this process runs on the calling thread."""

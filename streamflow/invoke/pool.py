@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from streamflow.core.errors import Closed, Dropped, ModelError
 from streamflow.invoke.accelerators import Preference
+from streamflow.invoke.alarm import Alarm
 from streamflow.invoke.backends.base import Backend
 from streamflow.invoke.backends.delegates import edgetpus
 from streamflow.invoke.loading import Loader, check_count
@@ -81,6 +82,7 @@ class Pool:
         self._workers: list[Worker] = []
         self._idle: list[Worker] = []
         self._waiting: deque[Ticket[Any]] = deque()
+        self._alarm = Alarm()
         self._open = False
 
     async def run(self, work: Callable[[Invoke], T], timeout: float | None = None) -> T:  # noqa: ASYNC109
@@ -91,14 +93,7 @@ class Pool:
         if not self._open:
             raise Closed(f"{self.name} is closed.")
         ticket: Ticket[T] = Ticket(partial(_work, work), checked_timeout(timeout), asyncio.get_running_loop())
-        if self._idle:
-            self._assign(ticket, self._idle.pop())
-        elif len(self._workers) < self.replicas:
-            self._assign(ticket, self._hire())
-        else:
-            ticket.line = self
-            self._waiting.append(ticket)
-        return await ticket.result()
+        return await ticket.result(self._submit, self._alarm)
 
     def held(self) -> float:
         return min(worker.held() for worker in self._workers)
@@ -147,6 +142,15 @@ class Pool:
     def _hire(self) -> Worker:
         self._workers.append(Worker(self.name, self._loader.load))
         return self._workers[-1]
+
+    def _submit(self, ticket: Ticket[Any]) -> None:
+        if self._idle:
+            self._assign(ticket, self._idle.pop())
+        elif len(self._workers) < self.replicas:
+            self._assign(ticket, self._hire())
+        else:
+            ticket.line = self
+            self._waiting.append(ticket)
 
     def _assign(self, ticket: Ticket[Any], worker: Worker) -> None:
         ticket.afterwards = partial(self._freed, worker)

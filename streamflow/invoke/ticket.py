@@ -13,6 +13,7 @@ from streamflow.core.clock import REAL, Clock
 from streamflow.core.errors import Dropped, InvokeTimeout, OptionError
 from streamflow.core.packet import EPSILON
 from streamflow.core.threads import Deliver
+from streamflow.invoke.alarm import Alarm, wake
 from streamflow.invoke.backends.base import Backend
 
 T = TypeVar("T")
@@ -122,12 +123,23 @@ class Ticket(Generic[T]):
         self.fail(self.timed_out())
         return None
 
-    async def result(self) -> T:
-        """Wait for the outcome, as the job's only caller. If cancelled, the job is abandoned."""
+    async def result(self, submit: "Callable[[Ticket[T]], None]", alarm: Alarm) -> T:
+        """Submit the ticket and wait for the outcome, as its only caller. If cancelled, it is abandoned."""
+        assert self.loop is not None
+        future = self.loop.create_future()
+        self._futures.append(future)
+        if self.timeout is not None:
+            alarm.set(future, self._asked, self.timeout)
         try:
-            await self.wait()
-        finally:
+            submit(self)  # Last: a worker that wakes while we still hold the GIL goes back to sleep.
+            await future
+            if not self._heard:
+                await self.wait()
+        except asyncio.CancelledError:
             self.abandon()
+            raise
+        finally:
+            alarm.sleepers.pop(future, None)
         return self.outcome()
 
     async def wait(self) -> None:
@@ -137,10 +149,10 @@ class Ticket(Generic[T]):
         while not (self._heard if at_home else self.decided):
             future = loop.create_future()
             waiters: list[Any] = self._futures if at_home else self._others
-            waiter = future if at_home else partial(loop.call_soon_threadsafe, _wake, future)
+            waiter = future if at_home else partial(loop.call_soon_threadsafe, wake, future)
             waiters.append(waiter)
             patience = self.patience()
-            timer = None if patience is None else loop.call_later(patience, _wake, future)
+            timer = None if patience is None else loop.call_later(patience, wake, future)
             try:
                 if at_home or not self.decided:
                     await future
@@ -170,9 +182,9 @@ class Ticket(Generic[T]):
             self._others.remove(waiter)
 
     def _wake_others(self) -> None:
-        for wake in self._others.copy():
+        for waiter in self._others.copy():
             with suppress(RuntimeError):  # Its loop has closed.
-                wake()
+                waiter()
 
     def _end(self) -> None:
         if self.afterwards is not None:
@@ -182,15 +194,10 @@ class Ticket(Generic[T]):
     def _hear(self) -> None:
         self._heard = True
         for future in self._futures:
-            _wake(future)
+            wake(future)
 
 
 def checked_timeout(timeout: float | None) -> float | None:
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise OptionError(f"timeout must be a positive number of seconds, or None; got {timeout!r}.")
     return None if timeout == inf else timeout
-
-
-def _wake(future: asyncio.Future[None]) -> None:
-    if not future.done():
-        future.set_result(None)

@@ -24,7 +24,9 @@ from typing import Any, TypeVar
 from streamflow.core.errors import Busy, Closed, Error
 from streamflow.core.packet import EPSILON
 from streamflow.core.threads import hand_off
+from streamflow.invoke.alarm import Alarm
 from streamflow.invoke.backends.base import Backend, Facts
+from streamflow.invoke.inbox import Inbox
 from streamflow.invoke.ticket import Ticket
 
 T = TypeVar("T")
@@ -55,7 +57,7 @@ class Worker:
         self._closing = threading.Event()
         self._running: Ticket[Any] | None = None
         self._waiting: deque[Ticket[Any]] = deque()
-        self._inbox: SimpleQueue[Ticket[Any] | None] = SimpleQueue()
+        self._inbox: Inbox[Ticket[Any] | None] = Inbox()
         self._farewell: Ticket[None] | None = None
         self._thread = threading.Thread(
             target=contextvars.copy_context().run, args=(self._serve,), name=f"streamflow {name}", daemon=True
@@ -78,17 +80,15 @@ class Worker:
             ticket.line = self
             if ticket.loop is not None:
                 ticket.deliver = hand_off(ticket.loop, self._thread)
-            if self._running is None:
-                self._running = ticket
-                (ticket.inbox or self._inbox).put(ticket)
-            else:
+            if self._running is not None:
                 self._waiting.append(ticket)
+                return
+            self._running = ticket
+        (ticket.inbox or self._inbox).put(ticket)
 
     async def load(self) -> Facts:
         """Load the backend now, rather than for the first job."""
-        ticket = Ticket.empty(asyncio.get_running_loop())
-        self.submit(ticket)
-        await ticket.result()
+        await Ticket.empty(asyncio.get_running_loop()).result(self.submit, Alarm())
         assert self.facts is not None
         return self.facts
 
@@ -155,6 +155,7 @@ class Worker:
                 self._backend.close()
         finally:
             self._backend = None
+            self._inbox.close()
             self._farewell.decided = True
             self._farewell.release()
 

@@ -23,7 +23,7 @@ class FunctionBackend(Backend):
 
     def run(self, inputs: Sequence[Array]) -> Arrays:
         # The function may change or keep its inputs, and reuse its outputs.
-        return tuple([copy_of(output) for output in self.lend([snapshot(array) for array in inputs])])
+        return tuple(map(copy_of, self.lend(list(map(snapshot, inputs)))))
 
     def lend(self, inputs: Sequence[Array]) -> Arrays:
         outputs = self._call(inputs)

@@ -107,7 +107,7 @@ class ProcessBackend(Backend):
                 self._source = pack_function(source, by_value)
 
     def _replace(self) -> None:
-        if not self._mourned:
+        if not self._mourned and not self._closing.is_set():
             logger.warning("%s\nStarting another.", self._process.obituary())
         self._mourned = True
         pause = _BACKOFF[min(self._losses, len(_BACKOFF) - 1)]
