@@ -21,8 +21,8 @@ _CELLS = 4  # A region keeps only this many averages each way, whatever its size
 
 class Censor:
     def __init__(self, margin: float, hold: float, max_age: float) -> None:
-        self._margin, self._hold, self._max_age = margin, hold, max_age
-        self._follower = Follower()
+        self._margin, self._max_age = margin, max_age
+        self._follower = Follower(hold)
 
     def __call__(self, frame: Frame, time: float, found: Packet[Detections] | None) -> Frame:
         if found is not None and not self._trusts(found, time):
@@ -30,7 +30,7 @@ class Censor:
         self._follower.step(frame, time, found)
         if found is None:
             return frame.with_pixels(np.full((frame.height, frame.width, 3), COVER, np.uint8))
-        boxes = self._follower.swept(self._hold)
+        boxes = self._follower.swept()
         picture = frame.rgb().copy() if len(boxes) else frame.rgb()
         boxes = around(centres(boxes), sides(boxes) * (1 + 2 * self._margin))
         for x1, y1, x2, y2 in clipped(boxes, frame.width, frame.height).tolist():

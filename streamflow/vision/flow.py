@@ -33,7 +33,7 @@ _CROWD = 40
 _WEAK = 0.4
 _FIT = 0.8
 _SEARCHES = 8
-_BACKGROUND_VOTE = 0.2
+_BACKGROUND_VOTE = 0.1
 
 
 def small_grey(frame: Frame, pixels: int) -> Pixels:
@@ -121,7 +121,7 @@ class Flow:
         moves = np.where(good[..., None], end - still, 0)
 
         x, y = moves[..., 0], moves[..., 1]
-        votes = good * np.where(x * x + y * y < 0.25, np.float32(_BACKGROUND_VOTE), np.float32(1))
+        votes = good * np.where(x * x + y * y < 1, np.float32(_BACKGROUND_VOTE), np.float32(1))
         tolerance = np.maximum(0.08**2 * size.prod(1), 0.25)[:, None, None]
         apart = (x[:, :, None] - x[:, None]) ** 2 + (y[:, :, None] - y[:, None]) ** 2
         alike = 1 / (1 + apart / tolerance) ** 2

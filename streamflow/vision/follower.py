@@ -44,8 +44,10 @@ class _Moment:
 
 
 class Follower:
-    def __init__(self) -> None:
-        self._tracker = Tracker()
+    def __init__(self, hold: float = 0.0) -> None:
+        """`hold` is for how many seconds `swept` remembers an object that the detector misses."""
+        self._hold = hold
+        self._tracker = Tracker(keep=hold)
         self._moments: list[_Moment] = []
         self._trail = np.zeros((0, 0, 4))
         self._result: Packet[Detections] | None = None
@@ -55,7 +57,7 @@ class Follower:
         """Move on to `frame`. `result` is the detector's newest, or None if that has expired."""
         if result is not None:
             self._heard = time
-        elif time - self._heard > MEMORY:
+        elif time - self._heard > max(MEMORY, self._hold):
             self._tracker.forget()
             self._trail = self._trail[:, :0]
         self._advance(_Moment(time, (frame.width, frame.height), small_grey(frame, _PIXELS)))
@@ -87,10 +89,10 @@ class Follower:
             max(now.time - self._result.time, 0) + self._result.value.age,
         )
 
-    def swept(self, seconds: float) -> Boxes:
-        """For each object detected within `seconds` of the newest result, the pixels from there to here."""
+    def swept(self) -> Boxes:
+        """For each object that is held, a box from where it was last detected to where it is now."""
         tracks = self._tracker.tracks
-        recent = tracks["seen"] >= (self._result.time if self._result else inf) - seconds - EPSILON
+        recent = tracks["seen"] >= (self._result.time if self._result else inf) - self._hold - EPSILON
         then, now = tracks["box"][recent], self._trail[-1, recent]
         hull = np.hstack([np.minimum(then, now)[:, :2], np.maximum(then, now)[:, 2:]])
         return hull * np.array(self._moments[-1].size * 2, np.float64)
@@ -161,10 +163,11 @@ class Follower:
         prior = np.zeros_like(boxes)
         prior[old] = expected[kept[rows[old]]]
         doubt = tracks["doubt"][rows]
-        gain = np.where(old, doubt / (doubt + 1), 1)
+        jitter = (0.65 / found.scores.clip(0.5, 1)) ** 4  # A surer detection is a better placed one, too.
+        gain = np.where(old, doubt / (doubt + jitter), 1)
         nudge = gain[:, None] * (boxes - prior)
         self._trail[:, rows] += nudge
-        tracks["doubt"][rows], tracks["seen"][rows], tracks["box"][rows] = gain, time, boxes
+        tracks["doubt"][rows], tracks["seen"][rows], tracks["box"][rows] = gain * jitter, time, boxes
         for row, points in zip(rows, _within(found), strict=True):
             tracks["points"][row] = points
 

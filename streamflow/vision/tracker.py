@@ -46,7 +46,9 @@ _RELABEL_COST = (
 
 
 class Tracker:
-    def __init__(self) -> None:
+    def __init__(self, keep: float = 0.0) -> None:
+        """Even a glimpse is remembered for `keep` seconds."""
+        self._keep = keep
         self.tracks: NDArray[np.void] = np.zeros(0, TRACK)
         self._issued = 0
 
@@ -69,8 +71,9 @@ class Tracker:
 
         tracks["misses"] += 1
         tracks["misses"][old] = 0
-        lost = (tracks["misses"] > 1) & (time - tracks["seen"] > MEMORY)
-        kept = np.flatnonzero(~(lost | (tracks["misses"] > 2) & ~self.confirmed()))
+        absent = time - tracks["seen"]
+        lost = (tracks["misses"] > 1) & (absent > MEMORY) | (tracks["misses"] > 2) & ~self.confirmed()
+        kept = np.flatnonzero(~lost | (absent <= self._keep + EPSILON))
 
         born = len(found) - len(matched)
         rows = np.full(len(found), -1)

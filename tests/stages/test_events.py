@@ -6,7 +6,7 @@ import streamflow as sf
 from streamflow.stages import line, motion, trigger, zone
 from streamflow.testing import delay, simulate
 from streamflow.values.classes import Classes
-from tests.support.sprites import people, picture, walker
+from tests.support.sprites import oracle, people, picture, walker
 
 DOOR = [[0.5, 0], [0.5, 1]]
 YARD = [[0.25, 0], [0.75, 0], [0.75, 1], [0.25, 1]]
@@ -29,6 +29,19 @@ def test_counts_go_on_after_a_restart(tmp_path):
     door = line(passer_by(), points=DOOR, persist=str(tmp_path / "door.json"))
     assert [flat(door)[0].data["counts"]["in"] for _ in range(3)] == [1, 2, 3]
     assert json.loads((tmp_path / "door.json").read_text()) == {"version": 1, "counts": {"in": 3, "out": 0}}
+
+
+def test_replay_gives_the_recorded_counts_and_leaves_the_file(tmp_path):
+    path, counts = tmp_path / "door.json", []
+    path.write_text('{"version": 1, "counts": {"in": 40, "out": 0}}')
+    noted = sf.stage(lambda events: counts.append(events[0].data["counts"]["in"]))
+    app = noted(
+        line(oracle([[walker(n)] for n in range(40)])(sf.feed([picture()] * 40)), points=DOOR, persist=path)
+    )
+    sf.run(app, record=tmp_path / "run")
+    sf.replay(tmp_path / "run", app)
+    assert counts == [41, 41]
+    assert json.loads(path.read_text())["counts"]["in"] == 41
 
 
 def test_someone_elses_file_is_not_overwritten_with_counts(tmp_path):

@@ -35,6 +35,13 @@ def test_blur_bridges_a_brief_miss_and_follows_the_object_through_it():
     assert shown == "h" * 21 + "!" * 9
 
 
+@pytest.mark.parametrize(("hold", "hidden"), [(0, 1), (0.6, 7), (2.5, 26)])
+def test_blur_holds_even_a_single_glimpse(hold, hidden):
+    frames = film()
+    found = oracle(EVERY_FRAME[:1] + [[]] * 29)(frames)
+    assert states(sf.collect(blur(frames, found, hold=hold))) == "h" * hidden + "!" * (30 - hidden)
+
+
 def test_blur_covers_the_frames_on_which_the_detector_fails():
     frames = film()
     found = oracle([None, *EVERY_FRAME[1:9], None, [[np.nan] * 4], *EVERY_FRAME[11:]])(

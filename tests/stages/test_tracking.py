@@ -1,10 +1,11 @@
 import subprocess
 import sys
 
+import cv2
 import pytest
 
 import streamflow as sf
-from streamflow.stages import crop, follow, motion, track
+from streamflow.stages import crop, detect, follow, motion, track
 from streamflow.testing import delay, simulate
 from tests.support.sprites import oracle, overlap, people, picture, standing, walker
 
@@ -15,16 +16,16 @@ def film(boxes, live=True):
 
 
 def test_follow_keeps_a_slow_detectors_box_on_the_object():
-    frames, detect = film([walker(n) for n in range(30)])
-    found = delay(detect(frames.desync()), seconds=0.35)
+    frames, find = film([walker(n) for n in range(30)])
+    found = delay(find(frames.desync()), seconds=0.35)
     shown = simulate(follow(frames, found.latest(max_age=2.0))).values
     assert [len(boxes) for boxes in shown] == [0] * 4 + [1] * 26
     assert min(overlap(shown[n], walker(n)) for n in range(4, 30)) > 0.9
 
 
 def test_follow_works_when_its_own_branch_drops_frames():
-    frames, detect = film([walker(n, 3) for n in range(60)])
-    found = delay(detect(frames.desync()), seconds=0.45)
+    frames, find = film([walker(n, 3) for n in range(60)])
+    found = delay(find(frames.desync()), seconds=0.45)
     packets = simulate(follow(delay(frames, seconds=0.22), found.latest(max_age=2.0))).packets
     assert len(packets) < 40
     assert min(overlap(packet.value, walker(packet.seq, 3)) for packet in packets[5:]) > 0.85
@@ -32,25 +33,35 @@ def test_follow_works_when_its_own_branch_drops_frames():
 
 @pytest.mark.parametrize("fps", [None, 1])
 def test_follow_in_a_batch_has_a_box_on_every_frame(fps):
-    frames, detect = film([walker(n) for n in range(25)], live=False)
-    shown = sf.collect(follow(frames, detect(frames.desync(fps=fps)).latest(max_age=2.0)))
+    frames, find = film([walker(n) for n in range(25)], live=False)
+    shown = sf.collect(follow(frames, find(frames.desync(fps=fps)).latest(max_age=2.0)))
     assert min(overlap(boxes, walker(n)) for n, boxes in enumerate(shown)) > 0.9
     assert {tuple(boxes.ids) for boxes in shown} == {(1,)}
 
 
 def test_follow_lets_old_boxes_expire():
-    frames, detect = film([walker(n) for n in range(9)], live=False)
-    shown = sf.collect(follow(frames, detect(frames.desync(fps=1)).latest(max_age=0.3)))
+    frames, find = film([walker(n) for n in range(9)], live=False)
+    shown = sf.collect(follow(frames, find(frames.desync(fps=1)).latest(max_age=0.3)))
     assert [len(boxes) for boxes in shown[:8]] == [1] * 4 + [0] * 4
 
 
 @pytest.mark.parametrize("gate", [lambda s: motion(s).desync(), lambda s: motion(s.desync())])
 def test_motion_gate_idles_the_detector_without_losing_someone_who_stands_still(gate):
-    frames, detect = film([walker(min(n, 10)) for n in range(100)])
-    found = delay(detect(gate(frames)), seconds=0.25)
+    frames, find = film([walker(min(n, 10)) for n in range(100)])
+    found = delay(find(gate(frames)), seconds=0.25)
     shown = simulate(follow(frames, found.latest(max_age=2.0))).values
     assert {tuple(boxes.ids) for boxes in shown[3:]} == {(1,)}
     assert len(simulate(found).values) < 16
+
+
+def test_someone_who_has_walked_out_does_not_come_back_as_a_ghost(data):
+    capture = cv2.VideoCapture(str(data / "video/visitors.mp4"))
+    pictures = [capture.read()[1] for _ in range(170)][140:]
+    frames = sf.feed([sf.Frame(bgr[..., ::-1]) for bgr in pictures], every=0.1, live=False)
+    found = detect(frames, model=data / "models/coco_ssd_mobilenet_v1_quant.tflite", only=["person"])
+    present = [len(boxes) > 0 for boxes in sf.collect(follow(frames, found.latest()))]
+    assert present[0]
+    assert not any(present[present.index(False) :])
 
 
 def test_track_adds_ids_and_leaves_the_boxes():

@@ -1,0 +1,109 @@
+"""How true the boxes on screen are when the detector is late, and what that costs.
+
+Delays run in virtual time, on results worked out once for each frame, so the scores are repeatable.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+import cv2
+import numpy as np
+
+import streamflow as sf
+from benchmarks import footage
+from benchmarks.figures import Figure
+from streamflow.stages import detect, follow, video
+from streamflow.testing import delay, simulate
+from streamflow.vision.scoring import Score
+
+
+def f1(shown: Iterable[np.ndarray], truth: Iterable[np.ndarray]) -> float:
+    score = Score()
+    for ours, true in zip(shown, truth, strict=True):
+        score.add(ours, true)
+    return score.f1
+
+
+def people(frames: sf.Stream[sf.Frame]) -> sf.Stream[sf.Detections]:
+    return detect(frames, model=footage.COCO, only=["person"])
+
+
+def late(frames: sf.Stream[sf.Frame], results: Sequence[sf.Detections], seconds: float) -> tuple[list, list]:
+    """The boxes on each frame with `follow`, and with the last result held."""
+
+    @sf.stage(inline=True)
+    def recall(frame: sf.Packet[sf.Frame]) -> sf.Detections:
+        return results[frame.seq]
+
+    @sf.stage(inline=True)
+    def both(followed: sf.Detections, held: sf.Detections | None) -> tuple:
+        return followed.boxes, [] if held is None else held.boxes
+
+    found = delay(recall(frames.desync()), seconds=seconds).latest(max_age=2.0)
+    followed, held = zip(*simulate(both(follow(frames, found), found)).values, strict=True)
+    return list(followed), list(held)
+
+
+def fixed_camera() -> Iterator[Figure]:
+    truth = [boxes for _, boxes in footage.true_tracks()]
+    results = sf.collect(people(video(footage.PEDESTRIANS)))
+    undelayed = f1((found.boxes for found in results), truth)
+    for seconds in (0.13, 0.25, 0.45):
+        followed, held = late(video(footage.PEDESTRIANS, realtime=True), results, seconds)
+        ours, name = f1(followed, truth), f"F1, pedestrians, {seconds} s late"
+        yield Figure(name, ours, peer="undelayed", theirs=undelayed, at_least=0.9)
+        if seconds == 0.25:
+            yield Figure(name, ours, at_least=0.66)
+            yield Figure(name, ours, peer="holding", theirs=f1(held, truth))
+
+
+def moving_camera() -> Iterator[Figure]:
+    for name, clip in (("panning", footage.panning), ("zooming", footage.zooming)):
+        pictures, truth = zip(*((sf.Frame(picture), boxes) for picture, boxes in clip()), strict=True)
+        results = sf.collect(people(sf.feed(pictures)))
+        undelayed = f1((found.boxes for found in results), truth)
+        for seconds in (0.13, 0.25, 0.45):
+            ours = f1(late(sf.feed(pictures, every=0.1), results, seconds)[0], truth)
+            yield Figure(f"F1, {name}, {seconds} s late", ours, "", "undelayed", undelayed, at_least=0.9)
+
+
+def every_second_frame() -> list[np.ndarray]:
+    """The peer: an OpenCV and LiteRT loop that holds each result for two frames."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    model = Interpreter(model_path=str(footage.COCO))
+    model.allocate_tensors()
+    entry, exits = model.get_input_details()[0]["index"], [d["index"] for d in model.get_output_details()]
+    capture, shown = cv2.VideoCapture(str(footage.PEDESTRIANS)), []
+    while capture.grab():
+        if len(shown) % 2:
+            shown.append(shown[-1])
+            continue
+        picture = capture.retrieve()[1]
+        small = cv2.resize(picture, (300, 300), interpolation=cv2.INTER_AREA)
+        model.set_tensor(entry, cv2.cvtColor(small, cv2.COLOR_BGR2RGB)[None])
+        model.invoke()
+        boxes, classes, scores, _ = (model.get_tensor(index)[0] for index in exits)
+        boxes = boxes[:, [1, 0, 3, 2]] * (picture.shape[1::-1] * 2)
+        sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
+        shown.append(boxes[list(cv2.dnn.NMSBoxes(sized, scores * (classes == 0), 0.499, 0.45))])
+    return shown
+
+
+def thrift() -> Iterator[Figure]:
+    truth = [boxes for _, boxes in footage.true_tracks()]
+    frames = video(footage.PEDESTRIANS)
+    start = time.process_time()
+    ours = sf.collect(follow(frames, people(frames.desync(fps=1)).latest(max_age=2.0)))
+    middle = time.process_time()
+    theirs = every_second_frame()
+    end = time.process_time()
+    yield Figure("F1 with desync(fps=1)", f1((found.boxes for found in ours), truth), at_least=0.625)
+    yield Figure("F1 of a loop that detects on every second frame", f1(theirs, truth))
+    yield Figure("CPU with desync(fps=1)", middle - start, "s", "that loop", end - middle, at_most=0.4)
+
+
+def measure() -> Iterator[Figure]:
+    yield from thrift()
+    yield from fixed_camera()
+    yield from moving_camera()
