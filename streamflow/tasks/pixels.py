@@ -100,10 +100,7 @@ class Conversion:
             planes = cv2.split(pixels)
             tensor = np.empty((len(planes), *pixels.shape[:2]), self._table.dtype)
             for at, plane in enumerate(planes):
-                tensor[at] = self._looked_up(plane, self._table[..., at % self._table.shape[2]])
+                cv2.LUT(plane, self._table[..., at % self._table.shape[2]].copy(), dst=tensor[at])
         else:
-            tensor = self._looked_up(pixels, self._table).reshape(pixels.shape)
+            tensor = pixels if self._unchanged else cv2.LUT(pixels, self._table).reshape(pixels.shape)
         return tensor.astype(self._dtype, copy=False)[None]
-
-    def _looked_up(self, pixels: Array, table: Array) -> Array:
-        return pixels if self._unchanged else cv2.LUT(pixels, np.ascontiguousarray(table))
