@@ -65,9 +65,9 @@ class _Loaded:
 @dataclass(kw_only=True, eq=False)
 class ModelStage(ABC):
     """
-    These are the options of `sf.Model`, and [choose where and how it runs](accelerators.md): `accelerator`,
-    `delegate`, `isolate`, `threads`, `timeout` (seconds for each call), and a callable's `inputs` and
-    `outputs`. `replicas` is the number of instances, which stages with the same model and settings share.
+    The options of `sf.Model` choose where and how it runs: `accelerator`, `delegate`, `isolate`, `threads`,
+    `timeout` (seconds for each call), and a callable's `inputs` and `outputs`. `replicas` is the number of
+    instances, which stages with the same model and settings share.
     """
 
     model: ModelOption

@@ -18,6 +18,8 @@ from streamflow.values.frame import Frame
 
 log = logging.getLogger(__name__)
 
+_announced: dict[str, object] = {}
+
 
 @dataclass(frozen=True)
 class Stated:
@@ -134,9 +136,11 @@ class PictureInput:
         self.fit, self._padding = self._stated.fit or habits.fit, habits.padding
         self._convert = Conversion(normalization, self._dtype, self._quantization)
         if self.size:
-            log.info(
-                "%s: pictures go in at %s, %s, as %s.", card.name, show(self.size), self.fit, normalization
-            )
+            choice = f"{card.name}: pictures go in at {show(self.size)}, {self.fit}, as {normalization}."
+            if (
+                _announced.setdefault(choice, mine := object()) is mine
+            ):  # Once, though many copies open at once
+                log.info("%s", choice)
 
     def __call__(self, frame: Frame, region: Region | None = None) -> tuple[Array, Placement]:
         """The tensor for a frame or a region of it."""

@@ -98,7 +98,7 @@ class Conversion:
         """A batch of one from height × width × channels; with the channels first if `planar`."""
         if planar:
             planes = cv2.split(pixels)
-            tensor = np.empty((len(planes), *pixels.shape[:2]), self._table.dtype)
+            tensor: Array = np.empty((len(planes), *pixels.shape[:2]), self._table.dtype)
             for at, plane in enumerate(planes):
                 cv2.LUT(plane, self._table[..., at % self._table.shape[2]].copy(), dst=tensor[at])
         else:
