@@ -120,11 +120,8 @@ def late_boxes() -> Iterator[Figure]:
 
 def graphs() -> Iterator[Figure]:
     gapi = [python_with("gapi", "opencv-python-headless==4.14.*"), RIVALS / "gapi_desync.py"]
-    ours = graph.result_age()
-    for peer, capacity in (("G-API", []), ("G-API with queues of 1", [1])):
-        yield Figure(
-            "Age of a slow branch's results", ours, "items", peer, float(timed(*gapi, *capacity).output)
-        )
+    theirs = float(timed(*gapi).output)
+    yield Figure("Age of a slow branch's results", graph.result_age(), "items", "G-API", theirs, at_most=0.5)
     launch = from_conda_forge("gstreamer", "gst-launch-1.0")
 
     def gstreamer(items: int) -> float:

@@ -1,10 +1,9 @@
 """Items every 10 ms through a 55 ms desynchronized branch of G-API. Prints the results' median age in items.
 
-With an argument, that is the capacity of G-API's queues.
+G-API's queues are as short as they can be: with a capacity of 1 it hangs.
 """
 
 import statistics
-import sys
 import time
 
 import cv2
@@ -47,8 +46,8 @@ class Camera:
 entry = cv2.GMat()
 picture = cv2.gapi.copy(entry)
 graph = cv2.GComputation(cv2.GIn(entry), cv2.GOut(picture, Slow.on(cv2.gapi.streaming.desync(picture))))
-capacity = [cv2.gapi.streaming.queue_capacity(int(sys.argv[1]))] if sys.argv[1:] else []
-pipeline = graph.compileStreaming(cv2.gapi.compile_args(cv2.gapi.kernels(SlowKernel), *capacity))
+capacity = cv2.gapi.streaming.queue_capacity(2)
+pipeline = graph.compileStreaming(cv2.gapi.compile_args(cv2.gapi.kernels(SlowKernel), capacity))
 camera, ages = Camera(), []
 pipeline.setSource(cv2.gin(cv2.gapi.wip.make_py_src(camera)))
 pipeline.start()
