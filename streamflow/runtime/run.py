@@ -21,9 +21,10 @@ from streamflow.runtime.bottleneck import bottleneck
 from streamflow.runtime.channel import Traffic
 from streamflow.runtime.gates import LiveGate
 from streamflow.runtime.inline import Fused
-from streamflow.runtime.joins import Desync, LiveSync, LosslessSync, Merge
+from streamflow.runtime.joins import Desync
 from streamflow.runtime.journal import Recorder, Script
 from streamflow.runtime.loops import Loop, Restamping
+from streamflow.runtime.merge import Merge
 from streamflow.runtime.outlet import Outlet, Watcher
 from streamflow.runtime.report import EdgeReport, Report, StageReport
 from streamflow.runtime.runner import Runner
@@ -31,6 +32,7 @@ from streamflow.runtime.shared import Shared
 from streamflow.runtime.sources import Playback, Source
 from streamflow.runtime.stats import EdgeStats
 from streamflow.runtime.steps import Step
+from streamflow.runtime.sync import LiveSync, LosslessSync
 from streamflow.runtime.trace import Timeline
 
 log = logging.getLogger(__name__)
