@@ -18,9 +18,7 @@ _FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 
 @click.command()
 @app_arguments
-@click.option(
-    "--duration", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Stop after this long."
-)
+@click.option("--duration", type=float, metavar="SECONDS", help="Stop after this long.")
 @click.option(
     "--record", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Record, for replay."
 )
@@ -56,6 +54,8 @@ def run(
     from streamflow.fleet.local import LocalFleet
     from streamflow.runtime.blocking import block_on
 
+    if duration is not None and not duration > 0:
+        raise click.UsageError("--duration must be a number of seconds above 0.")
     if ray and jobs:
         raise click.UsageError("--jobs is for this machine. On a Ray cluster, each core takes one file.")
     watching.log_to_terminal(quiet)

@@ -205,7 +205,8 @@ class _Builder:
         if len(inputs) < len(call.links):
             return
         try:
-            made = call.use(*inputs, **call.options | {"name": call.options.get("name") or name})
+            call.options["name"] = call.options.get("name") or name
+            made = call.use(*inputs, **call.options)
         except Error as error:
             raise refuse(_culprit(call.body, error), str(error)) from None
         streams = made if isinstance(made, tuple) else (made,)

@@ -88,7 +88,7 @@ def read_file(path: Path) -> Entry:
 def read_argument(text: str, place: Place) -> Entry:
     """A value from the command line: a YAML list, mapping or quoted text, or else one scalar, taken whole."""
     reader = _Reader(place, positions=False)
-    if text[:1] + text[-1:] in ("[]", "{}", '""', "''") and text != "{each}":
+    if text[:1] + text[-1:] in ("[]", "{}", '""', "''") and not text.startswith("{each}"):
         return reader.read(text.encode(errors="surrogateescape"))
     return reader.scalar(text, None, True, place)
 
@@ -136,6 +136,11 @@ class _Reader:
         message += "."
         if "\\t" in str(error.problem):
             message += " Use spaces, not tabs."
+        elif "\N{NO-BREAK SPACE}".encode() in content:
+            number = content.partition("\N{NO-BREAK SPACE}".encode())[0].count(b"\n") + 1
+            message += f" Line {number} has a no-break space, as copied from a web page. Use a plain one."
+        elif line.startswith(b"```"):
+            message += " Remove the ``` lines."
         elif "escape" in str(error.problem):
             message += " Put text with backslashes in 'single quotes'."
         elif b"${" in line or b"{each}" in line:
@@ -203,8 +208,11 @@ class _Reader:
             if key.text in own:
                 first = own[key.text].start.line
                 raise refuse(key.place, f"{key.text!r} is given twice; the first is on line {first}.")
+            if entry.value is None and ":" in key.text:  # Not shown: what follows may be a password.
+                raise refuse(key.place, "a key needs a plain space after its colon.")
             if key.text != "<<":
-                own[key.text] = Entry(entry.value, entry.place, entry.spelling, key.place)
+                place = key.place if entry.value is None else entry.place  # Nothing has no place of its own.
+                own[key.text] = Entry(entry.value, place, entry.spelling, key.place)
                 continue
             for part in entry.value if isinstance(entry.value, list) else [entry]:
                 if not isinstance(part.value, dict):

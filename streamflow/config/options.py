@@ -1,14 +1,13 @@
 """Turns what was written for an option into a value of the type that the stage's signature asks for."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum
 from functools import cache
 from os import PathLike
 from pathlib import Path, PurePath
-from typing import Any, Literal, get_args, get_origin
-
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from types import UnionType
+from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin
 
 from streamflow.config.document import Entry
 from streamflow.config.environment import is_secret
@@ -20,6 +19,9 @@ from streamflow.graph.signature import Option
 from streamflow.graph.types import describe, is_unknown, members
 from streamflow.media.source_kinds import kind_of
 
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
 _WORDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 
 
@@ -27,14 +29,30 @@ def convert(owner: str, option: Option, entry: Entry) -> Any:
     """The option's value. Raises `AppError` if it cannot have the right type."""
     entry = locate(option, entry)
     value = entry.plain()
-    kinds = members(option.type)
     if is_unknown(option.type) or value is option.default:
         return value
-    if value == "" and type(None) in kinds:  # As from "${NAME:-}".
+    if value == "" and type(None) in members(option.type):  # As from "${NAME:-}".
         return None
+    return value if _is_exactly(value, option.type) else _coerce(owner, option, entry)
+
+
+def _is_exactly(value: Any, hint: Any) -> bool:
+    """Most values need no converting, and then the command starts without importing pydantic."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):
+        return any(_is_exactly(value, kind) for kind in arguments)
+    if origin in (list, Sequence) and arguments and type(value) is list:
+        return all(_is_exactly(item, arguments[0]) for item in value)
+    return type(value) is hint
+
+
+def _coerce(owner: str, option: Option, entry: Entry) -> Any:
+    from pydantic import ValidationError
+
+    value = entry.plain()
     spelt = entry.plain(lambda leaf: leaf.value if leaf.text is None else leaf.text)
     # Pydantic would take true for the number 1.
-    readings = [spelt] if isinstance(value, bool) and bool not in kinds else [value, spelt]
+    readings = [spelt] if isinstance(value, bool) and bool not in members(option.type) else [value, spelt]
     if not isinstance(value, list | dict):
         readings.append([spelt])  # `only: person`
     failures = []
@@ -48,8 +66,10 @@ def convert(owner: str, option: Option, entry: Entry) -> Any:
     raise _refusal(owner, option, entry, failures[0])
 
 
-def adapter(option: Option) -> TypeAdapter[Any]:
+def adapter(option: Option) -> "TypeAdapter[Any]":
     """A validator of one-tuples: only so wrapped does pydantic take a config with every kind of type."""
+    from pydantic import PydanticUserError
+
     try:
         return _adapter(option.type, repr(option.type))
     except (PydanticUserError, TypeError):  # The stage must judge for itself.
@@ -57,7 +77,9 @@ def adapter(option: Option) -> TypeAdapter[Any]:
 
 
 @cache
-def _adapter(hint: Any, spelling: str) -> TypeAdapter[Any]:  # Unions compare equal in any order.
+def _adapter(hint: Any, spelling: str) -> "TypeAdapter[Any]":  # Unions compare equal in any order.
+    from pydantic import ConfigDict, TypeAdapter
+
     return TypeAdapter(tuple[hint], config=ConfigDict(arbitrary_types_allowed=True))
 
 

@@ -109,7 +109,7 @@ def _copies(each: Entry, problems: list[Problem]) -> dict[str, Entry]:
 
 def _flatten(overrides: dict[str, Entry]) -> dict[str, Entry]:
     """`frames: {source: x}` means the same as `frames.source: x`."""
-    flat = {}
+    flat: dict[str, Entry] = {}
     for key, entry in overrides.items():
         if "." not in key and isinstance(entry.value, dict):
             flat |= {f"{key}.{option}": value for option, value in entry.value.items()}

@@ -10,6 +10,7 @@ machine dies. Frames never leave a Node.
 
 import asyncio
 import io
+import socket
 import sys
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -99,7 +100,7 @@ class Node:
         self._runs: dict[str, asyncio.Task[Status]] = {}
         self._log: list[tuple[int, str]] = []
         self._output = sys.stdout = _Output()
-        self._name = f"{ray.util.get_node_ip_address()}/{ray.get_runtime_context().get_node_id()[:6]}"
+        self._name = f"{socket.gethostname()}/{ray.get_runtime_context().get_node_id()[:6]}"
         LineHandler(lambda level, line: self._log.append((level, line))).install(orders.log_level)
 
     async def run(self, copy: Copy) -> Status:

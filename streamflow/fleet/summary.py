@@ -1,6 +1,6 @@
 """One report for all the copies of an app."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
@@ -52,7 +52,7 @@ def tally(statuses: Sequence[Status]) -> str:
 
 def verdict(statuses: Sequence[Status]) -> str:
     """One sentence: whether the cameras overload the machine and who pays, or what limits a batch."""
-    reports = [status.report for status in statuses if status.report]
+    reports = [status.report for status in statuses if status.report and status.state != "failed"]
     served = [figures for report in reports if report.live and (figures := Figures.of(report)).items]
     if not served:
         return max(reports, key=lambda report: report.seconds).bottleneck if reports else ""
@@ -94,9 +94,11 @@ def in_words(statuses: Sequence[Status]) -> str:
     for status in statuses if len(statuses) <= MAX_ROWS else ():
         name, state, *rest = row(status).items()
         lines.append(f"  {name[1]}: {', '.join([state[1], *(f'{key} {value}' for key, value in rest)])}")
-    failures = [
-        f"{s.name} failed: {(s.error or '').splitlines()[0]}" for s in statuses if s.state == "failed"
-    ]
+    failed = defaultdict(list)
+    for status in statuses:
+        if status.state == "failed":
+            failed[(status.error or "").partition("\n")[0]].append(status.name)
+    failures = [f"{', '.join(names)} failed: {error}" for error, names in failed.items()]
     return "\n".join(filter(None, [tally(statuses), *lines, verdict(statuses), *failures]))
 
 

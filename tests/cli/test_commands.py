@@ -34,7 +34,13 @@ def loaded_by(*arguments):
 
 def test_help_imports_nothing_heavy_and_check_no_media_or_runtime():
     assert not loaded_by("run", "--help") & {"numpy", "pydantic", "rich", "ruamel", "anyio", "asyncio"}
-    assert not loaded_by("check", ROOT / "configs" / "detect.yaml") & {"cv2", "av", "ai_edge_litert", "rich"}
+    assert not loaded_by("check", ROOT / "configs" / "detect.yaml") & {
+        "cv2",
+        "av",
+        "ai_edge_litert",
+        "rich",
+        "pydantic",
+    }
 
 
 @pytest.mark.parametrize("name", main.list_commands(None))

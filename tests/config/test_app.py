@@ -139,6 +139,12 @@ def test_an_installed_stage_is_found_by_its_entry_point(tmp_path, monkeypatch):
     assert app["out"].node.use == "jsonl"
 
 
+def test_an_option_that_takes_a_callable_takes_one_beside_the_app(tmp_path):
+    path = write_app(tmp_path / "apps", "n: mine:count\nx: {use: infer, in: n, model: 'nets:double'}")
+    (tmp_path / "apps" / "nets.py").write_text("def double(x): return 2 * x")
+    assert sf.load(path)["x"].node.options["model"](4) == 8
+
+
 def test_overrides_set_options_and_reach_inside_them(tmp_path):
     path = write_app(tmp_path, "n: mine:count\nx: {use: 'mine:scale', in: {desync: n}}")
     app = sf.load(path, overrides={"n.to": 4, "x.by": 2, "x.in.fps": 5})

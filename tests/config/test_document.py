@@ -70,6 +70,8 @@ def tower():
         ("a: 1\n---\nb: 2", "app.yaml:3:1: a second YAML document"),
         ("a: !!python/object/apply:os.getcwd []", "tags are not supported"),
         ("a: &loop [*loop]", "alias must follow its anchor"),
+        ("a:\xa01\nb: 2", "Line 1 has a no-break space"),
+        ("a: {password:hunter2}", "app.yaml:1:5: a key needs a plain space after its colon.$"),
         ("[1]: 2", "key must be text"),
         pytest.param("#" * 1_000_001, "the limit is 1,000,000 bytes", id="size"),
         pytest.param("[" * 100_000, "the limit is 50 levels", id="nesting"),

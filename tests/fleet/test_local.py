@@ -70,6 +70,12 @@ def test_only_so_many_files_run_at_once():
     assert list(states(statuses).values()) == ["finished", "finished", "stopped", "stopped", "waiting"]
 
 
+def test_a_stop_does_not_wait_for_a_stage_to_open():
+    files(a="1")
+    status = run(BATCH + "    slow: {use: 'mine:SlowToOpen', in: n}", stop_at=1)["a"]
+    assert (status.state, status.report, Path("a.jsonl").exists()) == ("stopped", None, False)
+
+
 def test_resume_skips_the_finished_and_redoes_the_rest():
     files(a="1 2", b="1 0", c="4")
     run(BATCH)

@@ -58,6 +58,18 @@ async def hold(n: int, *, at: int, until: Path) -> int:
 
 
 @sf.stage
+class SlowToOpen:
+    async def __aenter__(self):
+        await anyio.sleep(3600)
+
+    async def __aexit__(self, *_):
+        pass
+
+    async def __call__(self, n):
+        return n
+
+
+@sf.stage
 def process(n) -> int:
     return os.getpid()
 
