@@ -3,15 +3,17 @@
 import os
 import re
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import filterfalse
+
+from streamflow.invoke.memory import nameless_file
 
 _NATIVE = re.compile(
-    rb"(INFO|WARNING|ERROR|VERBOSE): (\[[\w/]+\.(cc|h):\d+\]|.*(TensorFlow|TfLite|XNNP|InitGoogle))"
-    rb"|(WARNING|ERROR): (Attempting to use a delegate|Following operations)|CUSTOM \w+: |\d+ operations will"
-    rb"|[IWEF]\d{4} [\d:.]+ |Warning: (max|Vulkan)|.*\[[IWE]:onnxruntime"
+    r"(INFO|WARNING|ERROR|VERBOSE): (\[[\w/]+\.(cc|h):\d+\]|.*(TensorFlow|TfLite|XNNP|InitGoogle))"
+    r"|(WARNING|ERROR): (Attempting to use a delegate|Following operations)|CUSTOM \w+: |\d+ operations will"
+    r"|[IWEF]\d{4} [\d:.]+ |Warning: (max|Vulkan)|.*\[[IWE]:onnxruntime"
 )
 _COMPLAINT = re.compile(r"(?i)error|fail|fatal|not supported")
 
@@ -31,7 +33,9 @@ def divert_for_good(log: int) -> None:
 
 
 def tail(log: int) -> str:
-    return os.pread(log, _TAIL, max(0, os.fstat(log).st_size - _TAIL)).decode(errors="replace")
+    """The end of a log that is open for appending."""
+    os.lseek(log, max(0, os.fstat(log).st_size - _TAIL), os.SEEK_SET)
+    return os.read(log, _TAIL).decode(errors="replace")
 
 
 @contextmanager
@@ -43,21 +47,17 @@ def overheard() -> Iterator[Callable[[], str]]:
     if _for_good:
         yield lambda: tail(2)
         return
-    with _redirecting, tempfile.TemporaryFile("a+b", buffering=0) as log:
-
-        def heard() -> bytes:
-            log.seek(0)
-            return log.read()
-
+    with _redirecting, os.fdopen(nameless_file(), "ab") as log:
         terminal = os.dup(2)
         os.dup2(log.fileno(), 2)
         try:
-            yield lambda: heard().decode(errors="replace")
+            yield lambda: tail(log.fileno())
         finally:
             os.dup2(terminal, 2)
             os.close(terminal)
+            others = filterfalse(_NATIVE.match, tail(log.fileno()).splitlines(keepends=True))
             with suppress(OSError):
-                os.write(2, b"".join(line for line in heard().splitlines(True) if not _NATIVE.match(line)))
+                os.write(2, "".join(others).encode())
 
 
 def quoted(chatter: str, lines: int = 6, *, complaints_only: bool = True) -> str:

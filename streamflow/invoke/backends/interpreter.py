@@ -1,6 +1,7 @@
 """TFLite models on LiteRT's interpreter: the CPU through XNNPACK, and vendors' delegates."""
 
 import re
+import struct
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
@@ -36,10 +37,13 @@ def runtime() -> Any:
 
 def parse(file: File, threads: int = 1) -> Any:
     """An interpreter that has read the model, but bound nothing yet."""
-    interpreter = runtime().Interpreter
+    module = runtime()
     try:
-        return interpreter(model_content=file.content, num_threads=threads)
-    except (ValueError, RuntimeError) as error:
+        if module.__package__ == "tflite_runtime" and find_spec("ai_edge_litert"):
+            # It checks no offset, and segfaults on a file cut short. This reader, in Python, raises.
+            import_module("ai_edge_litert.schema_py_generated").ModelT.InitFromPackedBuf(file.content)
+        return module.Interpreter(model_content=file.content, num_threads=threads)
+    except (ValueError, RuntimeError, TypeError, struct.error) as error:
         cause = "needs a newer runtime" if "builtin op" in str(error) else "is truncated or damaged"
         raise ModelError(f"The model {file.path} {cause}: {str(error).strip()}") from error
 
