@@ -60,7 +60,8 @@ class DecodedFrame(Frame):
         if not self._planar:
             return self._by_ffmpeg(width, height, "rgb24")
         size = self._stored(width, height)
-        yuv = cv2.merge([scale(_array(plane), *size) for plane in self.picture.planes])
+        luma, *chroma = map(_array, self.picture.planes)
+        yuv = cv2.merge([scale(luma, *size), *(_scale_chroma(plane, *size) for plane in chroma)])
         return self._upright(cv2.transform(yuv, _to_rgb(_WEIGHTS[self.picture.colorspace], self._full)))
 
     def grey(self, width: int, height: int) -> Pixels:
@@ -99,6 +100,13 @@ def _scaler(*conversion: object) -> VideoReformatter:
 def _array(plane: Any) -> Pixels:
     """A view of an 8-bit plane, without the padding of its rows."""
     return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
+
+
+def _scale_chroma(plane: Pixels, width: int, height: int) -> Pixels:
+    """Halving both ways is by far the cheapest step, and colour can afford to go a little under the size."""
+    while plane.shape[1] >= 1.6 * width and plane.shape[0] >= 1.6 * height:
+        plane = scale(plane, (plane.shape[1] + 1) // 2, (plane.shape[0] + 1) // 2)
+    return scale(plane, width, height)
 
 
 @cache

@@ -16,6 +16,9 @@ from streamflow.media.tracks import fraction
 
 T = TypeVar("T")
 
+LEAD_IN = 0.07
+"""Lossy encoders put up to this much filler before the sound. MP4 hides it; most containers do not."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -55,10 +58,8 @@ class Decoder(ABC, Generic[T]):
         """Roughly how many values a file gives. Headers are often wrong."""
         length = main.duration and float(main.duration * self._ticks[main.index])
         self.duration: float = length or (container.duration or 0) / av.time_base
-        both = video_stream(container), sound_stream(container)
-        starts = [float(s.start_time * fraction(s.time_base)) for s in both if s and s.start_time is not None]
-        self.start = min(starts) if len(starts) == 2 else None
-        """Where the clock that picture and sound share starts, if there are both."""
+        self.start = _shared_start(video_stream(container), sound_stream(container))
+        """Where the clock that picture and sound share starts, if there are both. Sound before it is filler."""
 
     @abstractmethod
     def decode(self, packet: "av.Packet[Any] | None", arrived: float | None = None) -> list[tuple[T, float]]:
@@ -95,6 +96,14 @@ def video_stream(container: InputContainer) -> Any:
 def sound_stream(container: InputContainer) -> Any:
     """The stream that a player would sound, or None."""
     return _preferred([stream for stream in container.streams.audio if stream.codec_context is not None])
+
+
+def _shared_start(video: Any, sound: Any) -> float | None:
+    if video is None or sound is None or video.start_time is None or sound.start_time is None:
+        return None
+    shown, heard = (float(stream.start_time * fraction(stream.time_base)) for stream in (video, sound))
+    lead_in = 0.0 if sound.codec_context.codec.lossless else LEAD_IN
+    return heard if heard < shown - lead_in else shown
 
 
 def _preferred(streams: list[Any]) -> Any:

@@ -1,7 +1,9 @@
 """Local cameras and microphones: what each system calls them, and what their errors mean."""
 
 import errno
+import os
 import sys
+import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,6 +67,7 @@ def microphone(source: Source, platform: str = sys.platform) -> Address:
         return Address(f"none:{name}", "avfoundation")
     if platform == "win32":
         return Address(f"audio={_directshow(name, 'audio')}", "dshow", {"audio_buffer_size": "50"})
+    _use_system_alsa()
     # `plughw` converts to the two channels at 48 kHz that FFmpeg asks for, which many microphones lack.
     name = f"plughw:{name}" if name.isdecimal() else f"plug{name}" if name.startswith("hw:") else name
     return Address(name, "alsa", {"probesize": "32"})
@@ -87,8 +90,21 @@ def explain(error: av.FFmpegError, address: Address) -> str:
         if address.format not in ("v4l2", "alsa"):
             mend = "Allow it in the system's privacy settings"
         return f"{what} is forbidden to this user: permission denied. {mend}."
-    mend = "is plugged in and free" if sound else "is a camera, and offers this size, fps and input_format"
+    mend = (
+        "is plugged in and free, and that `arecord -l` lists it"
+        if sound
+        else "is a camera, and offers this size, fps and input_format"
+    )
     return f"{what} cannot be opened: {error.strerror}. Check that it {mend}."
+
+
+def _use_system_alsa() -> None:
+    """The ALSA in PyAV's wheels looks for its files where it was built, and so finds no device at all."""
+    plugins = [f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}/alsa-lib", "/usr/lib64/alsa-lib"]
+    os.environ.setdefault("ALSA_CONFIG_DIR", "/usr/share/alsa")
+    os.environ.setdefault(
+        "ALSA_PLUGIN_DIR", next((p for p in plugins if Path(p).is_dir()), "/usr/lib/alsa-lib")
+    )
 
 
 def _name(source: Source) -> str:

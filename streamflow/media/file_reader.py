@@ -13,7 +13,7 @@ from av.container import InputContainer
 from streamflow.core.errors import SourceError, did_you_mean
 from streamflow.media.decoder import Decoder, Request
 from streamflow.media.opening import Address
-from streamflow.media.pictures import PictureFrame, is_picture, pictures_in
+from streamflow.media.pictures import PictureFrame, is_animated, is_picture, pictures_in
 from streamflow.media.video_decoder import VideoDecoder
 from streamflow.values.frame import MAX_PIXELS, Frame
 
@@ -26,7 +26,7 @@ _TEXT_FORMATS = frozenset({"tty", "bin", "xbin", "adf", "idf"})  # FFmpeg draws 
 def read_frames(path: Path, request: Request, fps: float) -> Generator[tuple[Frame, float], None, None]:
     """The frames of a video, a picture or a folder of pictures, which follow each other at `fps`."""
     with _explained(path):
-        if not path.is_dir() and not is_picture(path):
+        if not path.is_dir() and (not is_picture(path) or is_animated(path)):
             yield from read_file(path, request, VideoDecoder)
             return
         pictures = pictures_in(path) if path.is_dir() else [path]

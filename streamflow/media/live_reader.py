@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 FIRST_PAUSE: Final = 0.2
 LONGEST_PAUSE: Final = 3.0
-GRACE: Final = 8.0
+GRACE: Final = 6.0
 """For how long a refusal may be a passing one: a relay has no path until its camera starts to publish."""
 BEHIND: Final = 0.5
 """Packets that have waited this long mean that decoding is not keeping up."""
@@ -181,7 +181,7 @@ class LiveReader(Generic[T]):
             verdict, grace = devices.explain(error, self._address), 0.0
         elif isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
             # A camera that is starting up may refuse a password that has worked.
-            verdict, grace = f"{name} refused the user name or password ({why}).", 0.0 if fresh else 4 * GRACE
+            verdict, grace = f"{name} refused the user name or password ({why}).", 0.0 if fresh else 5 * GRACE
         elif isinstance(error, av.ProtocolNotFoundError):
             verdict, grace = f"{name} is in a protocol that FFmpeg does not know. Check its spelling.", 0.0
         elif finite:

@@ -46,6 +46,15 @@ def is_picture(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
+def is_animated(path: Path) -> bool:
+    """Whether a picture file is really a video: an animated PNG or WebP."""
+    with path.open("rb") as file:
+        head = file.read(4096)
+    if head.startswith(b"\x89PNG"):
+        return b"\0\0\0\x08acTL" in head.partition(b"IDAT")[0]
+    return head[8:16] == b"WEBPVP8X" and bool(int.from_bytes(head[20:21]) & 2)
+
+
 def pictures_in(folder: Path) -> list[Path]:
     """A folder's pictures, but not hidden ones, in counting order: frame_2 before frame_10."""
     found = [path for path in folder.iterdir() if is_picture(path) and not path.name.startswith(".")]

@@ -9,7 +9,7 @@ from av.container import InputContainer
 from numpy.typing import NDArray
 
 from streamflow.core.errors import SourceError
-from streamflow.media.decoder import Decoder, Request, sound_stream
+from streamflow.media.decoder import LEAD_IN, Decoder, Request, sound_stream
 
 Samples = NDArray[np.float32]
 
@@ -38,6 +38,7 @@ class SoundDecoder(Decoder[Samples]):
         self._held: Samples = np.empty(0, np.float32)
         self._start: float | None = None  # of the unbroken run of samples
         self._taken = 0.0  # seconds of that run decoded
+        self._filler = 0  # samples still to leave out
         self._given = 0  # samples of it returned
 
     def decode(
@@ -60,7 +61,7 @@ class SoundDecoder(Decoder[Samples]):
                 # The decoder moves the time past what it leaves out: an encoder's lead-in.
                 pts += float((pieces[0].pts - packet.pts) * self._ticks[self.index])
             if self._start is None:
-                self._start = pts or 0.0
+                self._begin(pts or 0.0)
             elif pts is not None and pts > self._start + self._taken + SHORTEST_HOLE:
                 chunks = self._flush()
                 self._start, self._taken, self._given = pts, 0.0, 0
@@ -70,6 +71,12 @@ class SoundDecoder(Decoder[Samples]):
 
     def length(self, value: Samples) -> float:
         return len(value) / self._rate
+
+    def _begin(self, time: float) -> None:
+        self._start = time
+        if self.start is not None and 0 < self.start - time <= LEAD_IN:
+            self._start, self._taken = self.start, time - self.start
+            self._filler = round((self.start - time) * self._rate)
 
     def _take(self, piece: av.AudioFrame) -> None:
         kind = piece.sample_rate, piece.format.name, piece.layout.name
@@ -84,7 +91,8 @@ class SoundDecoder(Decoder[Samples]):
     def _resample(self, piece: av.AudioFrame | None) -> None:
         for done in self._resampler.resample(piece) if self._resampler else ():
             mono = done.to_ndarray().reshape(done.samples, -1).mean(axis=1, dtype=np.float32)
-            self._held = np.concatenate([self._held, mono])
+            self._held = np.concatenate([self._held, mono[self._filler :]])
+            self._filler = max(0, self._filler - len(mono))
         if piece is None:
             self._resampler = None
 

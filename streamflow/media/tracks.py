@@ -54,6 +54,7 @@ def describe(stream: Any) -> Track:
         codec.bits_per_coded_sample,
         pixel_format=codec.pix_fmt or "",
         reorder=codec.reorder_depth,
+        decoder=codec.name,
     )
 
 
@@ -82,7 +83,7 @@ def to_packet(coded: CodedPacket, track: Track, shift: float = 0.0) -> "av.Packe
 
 def open_decoder(track: Track) -> Any:
     """A decoder for the track's packets."""
-    codec: Any = av.CodecContext.create(track.codec, "r")
+    codec: Any = av.CodecContext.create(track.decoder or track.codec, "r")
     _configure(codec, track)
     codec.options = dict(DECODER_LIMITS)
     codec.thread_count = 1

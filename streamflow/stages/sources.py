@@ -15,7 +15,7 @@ from streamflow.core.errors import OptionError
 from streamflow.core.secrets import redact
 from streamflow.core.threads import in_thread
 from streamflow.graph.ports import In, Out
-from streamflow.graph.stage import stage
+from streamflow.graph.stage import Stage, stage
 from streamflow.graph.stream import Node, check_number
 from streamflow.media.read_ahead import ReadAhead
 from streamflow.media.silence import Watchdog
@@ -95,8 +95,7 @@ class _Source(Generic[T]):
         return ReadAhead(reader.values(), run.name, reader.stop)
 
 
-@stage(name="video", live=_is_live, check=_check)
-class video(_Source[Frame]):
+class Video(_Source[Frame]):
     """Frames from a file, a picture, a folder of pictures, a network stream or a camera.
 
     A camera or stream that is lost is reconnected for as long as the run lasts. A wrong password or path is
@@ -147,8 +146,10 @@ class video(_Source[Frame]):
         return ReadAhead(frames, context().name)
 
 
-@stage(name="audio", live=_is_live, max_lag=2.0, check=_check)
-class audio(_Source[NDArray[np.float32]]):
+video: Stage[Frame] = stage(Video, name="video", live=_is_live, check=_check)
+
+
+class Audio(_Source[NDArray[np.float32]]):
     """Sound from a file, a network stream or a microphone, as read-only mono float32 arrays from −1 to 1.
 
     Channels are averaged. An array's time is that of its first sample, on the same clock as `video` of the
@@ -186,6 +187,9 @@ class audio(_Source[NDArray[np.float32]]):
         if self._kind == "url":
             return self._live(live_reader.network(str(self._source)), request, make)
         return ReadAhead(file_reader.read_file(path_of(self._source), request, make), context().name)
+
+
+audio: Stage[NDArray[np.float32]] = stage(Audio, name="audio", live=_is_live, max_lag=2.0, check=_check)
 
 
 @stage(restamps=True, timed=True, check=_check)

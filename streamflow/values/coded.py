@@ -35,6 +35,7 @@ class Track:
     matrix: tuple[int, ...] = ()
     colour: tuple[int, ...] = ()  # FFmpeg's numbers for the range, matrix, primaries and transfer
     reorder: int = 0
+    decoder: str = ""  # FFmpeg's name for it, which is not always the codec's
     # Sound.
     sample_rate: int = 0
     layout: str = ""

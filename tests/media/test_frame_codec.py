@@ -55,6 +55,7 @@ def replays(frames):
         ("a.avi", {"codec": "mjpeg", "pix_fmt": "yuvj422p"}),
         ("a.avi", {"codec": "rawvideo", "pix_fmt": "yuyv422"}),
         ("a.webm", {"codec": "libvpx-vp9", "options": {"deadline": "realtime"}}),
+        ("a.mkv", {"codec": "libsvtav1"}),
         ("a.gif", {"codec": "gif", "pix_fmt": "rgb8"}),
     ],
 )

@@ -54,6 +54,14 @@ def test_sound_and_picture_of_a_file_share_a_clock(tmp_path, picture, sound):
     assert simulate(audio(clip)).packets[0].time == pytest.approx(sound)
 
 
+@pytest.mark.parametrize("name", ["a.ts", "a.mkv", "a.flv"])
+def test_lead_in_is_left_out_as_mp4_leaves_it_out(tmp_path, name):
+    clean, other = (simulate(audio(make_clip(tmp_path / n, sound="aac"))).packets[4] for n in ("a.mp4", name))
+    assert other.time == pytest.approx(clean.time, abs=0.001)
+    assert other.value.std() == pytest.approx(clean.value.std(), abs=0.01)
+    assert simulate(video(tmp_path / name)).packets[0].time == 0
+
+
 def test_frames_carry_all_of_the_sound(tmp_path):
     frames = sf.collect(video(make_clip(tmp_path / "a.mov", sound="pcm_s16le")))
     assert sum(len(packet.data) for frame in frames for packet in frame.sound.packets) == 2 * 48000

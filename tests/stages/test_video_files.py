@@ -59,7 +59,8 @@ def refusal(source, stage=video, **options):
         ("ten_bits.mp4", {"pix_fmt": "yuv420p10le"}),
         ("mjpeg.avi", {"codec": "mjpeg", "pix_fmt": "yuvj422p"}),
         ("raw.avi", {"codec": "rawvideo", "pix_fmt": "bgr24"}),
-        ("lossless.apng", {"codec": "apng", "pix_fmt": "rgb24"}),
+        ("animated.png", {"codec": "apng", "pix_fmt": "rgb24", "format": "apng"}),
+        ("with_lead_in.ts", {"sound": "aac"}),
     ],
 )
 def test_containers_and_codecs(tmp_path, name, settings):

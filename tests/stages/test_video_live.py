@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count, pairwise
+from pathlib import Path
 
 import anyio
 import cv2
@@ -19,6 +20,7 @@ from anyio.to_thread import run_sync
 import streamflow as sf
 from streamflow.media import live_reader
 from streamflow.media.frame_codec import FrameCodec
+from streamflow.media.video_decoder import VideoDecoder
 from streamflow.stages import audio, health, video
 from tests.support.clips import QUADRANTS, card, make_clip, number_of, quadrants_of
 from tests.support.rtsp import Camera, Server, free_port
@@ -129,6 +131,31 @@ async def test_password_works_whatever_it_holds_and_shows_nowhere(program, tmp_p
     assert "hunter" not in f"{report} {caplog.text} {traceback.format_exception_only(cause)} {caught.value}"
 
 
+async def test_decoder_that_cannot_keep_up_skips_to_a_key_frame(server, monkeypatch):
+    def slowly(self, *args, decode=VideoDecoder.decode):
+        time.sleep(0.12)
+        return decode(self, *args)
+
+    monkeypatch.setattr(VideoDecoder, "decode", slowly)
+    frames = video(server.url(), max_lag=60)
+    with Camera(server.url(), gop=5):
+        async with sf.start(frames) as pipeline:
+            skipped = lambda _: "undecoded" in pipeline.report().drops  # noqa: E731
+            packets = aiter(pipeline.packets(frames))
+            seen = await take(packets, 1, skipped) + await take(packets, 4)
+    assert_rising(seen)
+    encoder, decoder = FrameCodec(), FrameCodec()
+    assert all(np.array_equal(decoder.decode(encoder.encode(p.value)).rgb(), p.value.rgb()) for p in seen)
+
+
+@pytest.mark.skipif(not Path("/usr/share/alsa/alsa.conf").exists(), reason="needs ALSA's settings")
+async def test_alsa_finds_the_systems_devices():
+    sound = audio("device:null", max_lag=60)
+    async with sf.start(sound) as pipeline:
+        (packet,) = await take(aiter(pipeline.packets(sound)), 1)
+    assert (packet.value.dtype, packet.value.ndim) == (np.float32, 1)
+
+
 def test_wrong_path_is_an_error_after_a_grace(server, monkeypatch):
     monkeypatch.setattr(live_reader, "GRACE", 0.3)
     with pytest.raises(sf.StageError, match=r"/nowhere was not found .* Check the path"):
@@ -175,7 +202,8 @@ class Handler(SimpleHTTPRequestHandler):
     def do_GET(self):
         with suppress(ConnectionError):
             if self.path != "/mjpeg":
-                return super().do_GET()
+                super().do_GET()
+                return
             self.send_response(200)
             self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
             self.end_headers()
