@@ -5,6 +5,7 @@ The camera's own motion is taken out first. Then the points vote, and those that
 background count for less. Boxes are in 0-1 of the picture.
 """
 
+import os
 from functools import cached_property
 from math import ceil, sqrt
 from typing import NamedTuple
@@ -17,6 +18,11 @@ from streamflow.values.frame import Frame
 from streamflow.values.scaling import Pixels
 from streamflow.vision.matching import Indices, sides
 
+# On pictures this small, OpenCV's thread pool costs more CPU than the work it shares out, and stages have
+# threads of their own. There is no setting for a single call.
+if "OPENCV_FOR_THREADS_NUM" not in os.environ:
+    cv2.setNumThreads(1)
+
 
 def _grid(columns: int, rows: int, x: float, y: float) -> Boxes:
     points = np.stack(np.meshgrid(np.linspace(-x, x, columns), np.linspace(-y, y, rows)), axis=-1)
@@ -27,13 +33,16 @@ _INNER = _grid(3, 5, 0.25, 0.33)
 _SPARSE = _grid(2, 3, 0.2, 0.3)  # In a crowd.
 _OUTLINE = _grid(4, 4, 0.48, 0.48)  # For an object with nothing to hold on to but its corners.
 _SCENE = _grid(6, 5, 0.42, 0.4) + np.float32(0.5)
-_BORDER = 36
-_TEXTURE = 1e-3
+_NO_MOTION = np.eye(2, 3, dtype=np.float32)
+
+_FIXED = 0.04  # If a smaller share of the picture changes, the camera has not moved.
 _CROWD = 40
-_WEAK = 0.4
-_FIT = 0.8
-_SEARCHES = 8
 _BACKGROUND_VOTE = 0.1
+_TEXTURE = 1e-3  # The least contrast that a point needs, as OpenCV measures it.
+_BORDER = 36  # Pixels around a point that flow can reach.
+_WEAK = 0.3  # A box with less support is searched for,
+_SEARCHES = 8  # but no more than so many on one frame,
+_FIT = 0.8  # and a place must correlate this well.
 
 
 def small_grey(frame: Frame, pixels: int) -> Pixels:
@@ -77,6 +86,11 @@ class Flow:
         retry(weak[far], leaps[far], grid)
         return moved
 
+    def drift(self, boxes: Boxes, shifts: Boxes) -> Boxes:
+        """Where `boxes` would go with the camera and these shifts, not looking at them."""
+        middle = (centres(boxes) * self._pixels @ self._camera[:, :2].T + self._camera[:, 2]) / self._pixels
+        return around(middle + shifts, sides(boxes) * np.hypot(*self._camera[0, :2]))
+
     def _search(self, box: Boxes, known: Boxes) -> Boxes:
         """A shift too long for flow, by sliding the box's middle about. NaN if none but `known` fits well."""
         middle, size = (box[:2] + box[2:]) / 2 * self._pixels, np.abs(box[2:] - box[:2]) * self._pixels
@@ -98,6 +112,9 @@ class Flow:
     @cached_property
     def _camera(self) -> Boxes:
         """The 2 × 3 matrix that moves the background: pan, zoom and roll."""
+        changed = cv2.absdiff(self._before[::4, ::4], self._after[::4, ::4]) > 10
+        if np.count_nonzero(changed) < _FIXED * changed.size:
+            return _NO_MOTION
         start = _SCENE * self._pixels / 2
         end, good = _trace(cv2.pyrDown(self._before), cv2.pyrDown(self._after), start, start.copy(), 11)
         if good.sum() >= 8:
@@ -106,7 +123,7 @@ class Flow:
             )
             if agree.sum() >= 8:
                 return np.asarray(matrix, np.float32)
-        return np.eye(2, 3, dtype=np.float32)
+        return _NO_MOTION
 
     def _vote(self, boxes: Boxes, guess: Boxes, grid: Boxes) -> Moved:
         turn, pan = self._camera[:, :2].T, self._camera[:, 2]
@@ -131,9 +148,9 @@ class Flow:
 
         support = agree.mean(1)
         shift = np.where(support[:, None] > 0, shift, guess)
-        middle = (middle @ turn + pan + shift + 0.5) / self._pixels
+        arrived = (middle @ turn + pan + shift + 0.5) / self._pixels
         grown = size * (np.hypot(*turn[0]) + growth[:, None]) / self._pixels
-        return Moved(around(middle, grown), shift / self._pixels, support)
+        return Moved(around(arrived, grown), shift / self._pixels, support)
 
 
 def _cut(grey: Pixels, middle: Boxes, reach: Boxes, step: int) -> tuple[Pixels, Indices]:

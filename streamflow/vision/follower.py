@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from math import inf
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamflow.core.packet import EPSILON, Packet
 from streamflow.values.boxes import Boxes, areas, around, centres, clipped, iou
@@ -75,7 +76,7 @@ class Follower:
             return Detections([], ids=[], size=now.size, age=inf)
         tracks, whole = self._tracker.tracks, self._trail[-1]
         boxes = clipped(whole, 1, 1)
-        show = ((tracks["misses"] == 0) | (tracks["doubt"] < _LOST)) & (_visible(whole) > 0.2)
+        show = self._believed() & (_visible(whole) > 0.2)
         pixels = np.array(now.size * 2)
         tracks = tracks[show]
         return Detections(
@@ -92,9 +93,9 @@ class Follower:
     def swept(self) -> Boxes:
         """For each object that is held, a box from where it was last detected to where it is now."""
         tracks = self._tracker.tracks
-        recent = tracks["seen"] >= (self._result.time if self._result else inf) - self._hold - EPSILON
+        recent = self._held()
         then, now = tracks["box"][recent], self._trail[-1, recent]
-        hull = np.hstack([np.minimum(then, now)[:, :2], np.maximum(then, now)[:, 2:]])
+        hull: Boxes = np.hstack([np.minimum(then, now)[:, :2], np.maximum(then, now)[:, 2:]])
         return hull * np.array(self._moments[-1].size * 2, np.float64)
 
     def _advance(self, now: _Moment) -> None:
@@ -110,10 +111,26 @@ class Follower:
         moments.append(now)
         tracks = self._tracker.tracks
         self._trail = np.concatenate([self._trail, np.zeros((1, len(tracks), 4))])
-        if len(tracks):
-            support = self._carry(len(moments) - 1, slice(None))
-            elapsed = now.time - moments[-2].time
-            tracks["doubt"] += elapsed * _DRIFT * (2 - support) + _LOST * (support == 0)
+        if not len(tracks):
+            return
+        last, elapsed = len(moments) - 1, now.time - moments[-2].time
+        hidden = ~(self._believed() | self._held())
+        if hidden.any():  # Flow would only cling to whatever hides them.
+            shifts = tracks["velocity"][hidden] * min(elapsed, 1)
+            self._trail[-1, hidden] = self._flow(last).drift(self._trail[-2, hidden], shifts)
+        if len(rows := np.flatnonzero(~hidden)):
+            support = self._carry(last, rows)
+            tracks["doubt"][rows] += elapsed * _DRIFT * (2 - support) + _LOST * (support == 0)
+
+    def _believed(self) -> NDArray[np.bool_]:
+        tracks = self._tracker.tracks
+        believed: NDArray[np.bool_] = (tracks["misses"] == 0) | (tracks["doubt"] < _LOST)
+        return believed
+
+    def _held(self) -> NDArray[np.bool_]:
+        since = (self._result.time if self._result else inf) - self._hold - EPSILON
+        held: NDArray[np.bool_] = self._tracker.tracks["seen"] >= since
+        return held
 
     def _let_go(self, time: float) -> None:
         """A missed track is shown only while it is recent, whole and alone; then never, until detected."""
@@ -130,7 +147,7 @@ class Follower:
         moment.flow = moment.flow or Flow(self._moments[to - 1].grey, moment.grey)
         return moment.flow
 
-    def _carry(self, to: int, rows: Indices | slice) -> Boxes:
+    def _carry(self, to: int, rows: Indices) -> Boxes:
         """Fill in the trail at one moment from the moment before. Returns how firmly each box was held."""
         tracks = self._tracker.tracks
         elapsed = max(self._moments[to].time - self._moments[to - 1].time, 1e-3)

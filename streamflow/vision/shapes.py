@@ -58,7 +58,8 @@ def anchors(boxes: Boxes, anchor: Anchor, size: tuple[int, int]) -> Points:
     points = centres(boxes).astype(np.float64)
     if anchor == "bottom":
         points[:, 1] = boxes[:, 3]
-    return points.clip(1e-3, np.array(size, np.float64) - 1e-3)
+    inside: Points = points.clip(1e-3, np.subtract(size, 1e-3))
+    return inside
 
 
 def depths(points: Points, corners: Points) -> Points:
