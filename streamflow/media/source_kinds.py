@@ -36,8 +36,9 @@ def path_of(source: Source) -> Path:
 
 def escape_password(url: str) -> str:
     """`url` as FFmpeg needs it, where a password holds a bare `/`, `?` or `#`, which would end the host."""
-    match = re.fullmatch(r"([^:]+://[^:/@\[]*:)([^@]*[/?#].*)(@[^@]*)", url)
-    if match is None or re.match(r"\d+[/?]", match[2]):  # That is a port, and the @ is in the path.
+    # An @ followed by a / is the start of a host in a valid URL, unless a # comes too: no stream has a fragment.
+    match = re.fullmatch(r"([^:]+://[^:/@\[]*:)([^@]*[/?].*|.*#.*)(@[^@]*)", url)
+    if match is None or re.fullmatch(r"\d+[/?][^#]*", match[2]):  # That is a port, and the @ is in the path.
         return url
     return match[1] + quote(match[2], safe="%") + match[3]
 

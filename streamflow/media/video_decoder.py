@@ -21,7 +21,9 @@ from streamflow.values.frame import Frame, check_size
 
 log = logging.getLogger(__name__)
 
-ONE_THREAD_PIXELS = 2560 * 1440
+ONE_THREAD_FILE = 480 * 360
+"""Up to this many pixels, handing frames between threads costs more than it gains."""
+ONE_THREAD_LIVE = 2560 * 1440
 """A live stream up to this size is decoded on one thread, as each further one adds a frame of delay."""
 
 
@@ -49,7 +51,7 @@ class VideoDecoder(Decoder[Frame]):
         check_size(codec.width, codec.height, request.name)
         codec.options = dict(DECODER_LIMITS)
         codec.thread_type = "FRAME"
-        small = request.live and codec.width * codec.height <= ONE_THREAD_PIXELS
+        small = codec.width * codec.height <= (ONE_THREAD_LIVE if request.live else ONE_THREAD_FILE)
         codec.thread_count = 1 if small or request.hwaccel else request.threads
 
         format = container.format

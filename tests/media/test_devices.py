@@ -105,5 +105,6 @@ def test_size_is_two_whole_numbers():
 
 def test_only_a_password_that_would_end_the_host_is_escaped():
     assert escape_password("rtsp://me:a#b/c@d@host/x") == "rtsp://me:a%23b%2Fc%40d@host/x"
+    assert escape_password("rtsp://me:p@ss/#1@host/x") == "rtsp://me:p%40ss%2F%231@host/x"
     for url in "rtsp://me:a@b@host/x", "rtsp://host:554/a@b", "rtsp://me:a%23@host/x@y", "rtsp://host/x":
         assert escape_password(url) == url

@@ -15,6 +15,11 @@ from streamflow.values.frame import Frame
 from tests.support.clips import card, make_clip
 
 
+@pytest.fixture(autouse=True)
+def small_clips_use_threads_too(monkeypatch):
+    monkeypatch.setattr("streamflow.media.video_decoder.ONE_THREAD_FILE", 0)
+
+
 def frames_of(path, threads=1):
     return [frame for frame, _ in read_frames(path, Request("clip", threads=threads), 25)]
 

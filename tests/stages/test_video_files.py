@@ -20,6 +20,12 @@ TENTHS = [n / 10 for n in range(10)]
 B_FRAMES = {"bf": "3", "b_strategy": "0"}
 
 
+@pytest.fixture(params=["one thread", "frame threads"])
+def threads(request, monkeypatch):
+    if request.param == "frame threads":
+        monkeypatch.setattr("streamflow.media.video_decoder.ONE_THREAD_FILE", 0)
+
+
 def check(source, cards=range(10), times=TENTHS, sizes=None, quadrants=QUADRANTS, tolerance=6, **options):
     packets = simulate(video(source, **options)).packets
     frames = [packet.value for packet in packets]
@@ -63,7 +69,7 @@ def refusal(source, stage=video, **options):
         ("with_lead_in.ts", {"sound": "aac"}),
     ],
 )
-def test_containers_and_codecs(tmp_path, name, settings):
+def test_containers_and_codecs(tmp_path, threads, name, settings):
     check(make_clip(tmp_path / name, **settings))
 
 
@@ -110,7 +116,7 @@ def test_odd_size(tmp_path):
     check(clip, sizes=[(127, 95)] * 10)
 
 
-def test_joined_files_restart_their_clock_and_change_size(tmp_path):
+def test_joined_files_restart_their_clock_and_change_size(tmp_path, threads):
     first = make_clip(tmp_path / "1.ts", 5, start=100.0, options=B_FRAMES)
     second = make_clip(tmp_path / "2.ts", 5, first=5, size=(192, 108), options=B_FRAMES)
     (joined := tmp_path / "joined.ts").write_bytes(first.read_bytes() + second.read_bytes())
@@ -126,7 +132,7 @@ def test_tag_that_is_not_utf8(tmp_path):
 @pytest.mark.parametrize(
     ("name", "options"), [("a.ts", {}), ("a.mkv", {}), ("a.mp4", {"movflags": "faststart"})]
 )
-def test_file_cut_short_gives_its_whole_frames(tmp_path, name, options):
+def test_file_cut_short_gives_its_whole_frames(tmp_path, threads, name, options):
     def paint(number, width, height):
         pixels = card(number)
         pixels[:8] = np.random.default_rng(number).integers(0, 256, (8, width, 3))
@@ -139,7 +145,7 @@ def test_file_cut_short_gives_its_whole_frames(tmp_path, name, options):
     assert 12 <= len(numbers) < 20
 
 
-def test_damage_in_the_middle_is_passed_over_and_reported(tmp_path, caplog):
+def test_damage_in_the_middle_is_passed_over_and_reported(tmp_path, threads, caplog):
     clip = make_clip(tmp_path / "a.mp4", 20, options={"g": "1"})
     spoiled = sf.collect(video(clip))[8].coded.packets[-1].data
     clip.write_bytes(clip.read_bytes().replace(spoiled, b"\xff" * len(spoiled)))
@@ -242,7 +248,7 @@ async def test_stopping_midway_leaves_no_thread(tmp_path):
     assert set(threading.enumerate()) <= before
 
 
-def test_awkward_samples(data):
+def test_awkward_samples(data, threads):
     for name, expected in json.loads((data / "awkward/expected.json").read_text("utf-8")).items():
         path = data / "awkward" / name
         if expected["type"] == "refusal":
