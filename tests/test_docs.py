@@ -13,6 +13,7 @@ from streamflow.fleet.copies import copies_of
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^```(\w*)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+OUTSIDE = re.compile(r"://(?!127\.0\.0\.1|localhost)")
 
 
 def examples(language):
@@ -40,11 +41,25 @@ def test_yaml_example_is_sound(page, code, tmp_path, monkeypatch):
     assert copies_of(tmp_path / "app.yaml")
 
 
+def for_this_machine(code, data):
+    """The example with test files for its sources. It reaches no camera, and no host but this one."""
+    for stage, file in {"video": "images/grace_hopper.png", "audio": "audio/speech.wav"}.items():
+        code = re.sub(rf'\b{stage}\((source=)?(\d+|"[^"]*")', f"{stage}({str(data / file)!r}", code)
+    code = re.sub(r"\bpreview\((?!.*port=)(.*)\)\)$", r"preview(\1, port=0))", code, flags=re.MULTILINE)
+    if OUTSIDE.search(code) or re.search(r'model="[^"]+\.(onnx|tflite)"', code):
+        # It needs the reader's own server or model, so its graph is built and checked, but not run.
+        code = code.replace("sf.run(", "print(")
+        assert not re.search(r"\b(run|collect|start|simulate|Model|Harness)\(", code), (
+            'mark it title="fragment"'
+        )
+    return code
+
+
 @pytest.mark.parametrize(("page", "code"), list(examples("python")))
 def test_python_example_runs(page, code, tmp_path, data):
     write_named_modules(page, tmp_path)
     (tmp_path / "configs").symlink_to(ROOT / "configs")
-    (tmp_path / "example.py").write_text(code, encoding="utf-8")
+    (tmp_path / "example.py").write_text(for_this_machine(code, data), encoding="utf-8")
     runner = ["-m", "pytest", "-q"] if re.search(r"^(async )?def test_", code, re.MULTILINE) else []
     done = subprocess.run(
         [sys.executable, *runner, "example.py"],

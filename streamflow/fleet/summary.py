@@ -63,7 +63,7 @@ def verdict(statuses: Sequence[Status]) -> str:
             "Limit the models with desync's fps, use smaller streams, or spread the cameras with --ray."
         )
     if not any(figures.skipping for figures in served):
-        return "Every copy keeps up: no picture and no model misses frames."
+        return "Every copy that has a signal keeps up: no picture and no model misses frames."
     rates = [figures.results for figures in served if figures.results is not None]
     evenly = " evenly" if min(rates) >= 0.8 * max(rates) else ""
     return (

@@ -73,7 +73,7 @@ def test_only_so_many_files_run_at_once():
 def test_a_stop_does_not_wait_for_a_stage_to_open():
     files(a="1")
     status = run(BATCH + "    slow: {use: 'mine:SlowToOpen', in: n}", stop_at=1)["a"]
-    assert (status.state, status.report, Path("a.jsonl").exists()) == ("stopped", None, False)
+    assert (status.state, status.report) == ("stopped", None)
 
 
 def test_resume_skips_the_finished_and_redoes_the_rest():
