@@ -18,7 +18,6 @@ import uvloop
 from benchmarks.figures import DATA, Figure
 from streamflow.core.cores import cores
 from streamflow.core.errors import Lapse
-from streamflow.invoke.backends.interpreter import runtime
 from streamflow.invoke.model import Model
 from streamflow.invoke.pool import Pool
 from streamflow.invoke.rows import copy_rows
@@ -90,8 +89,8 @@ def padded_copies() -> Iterator[Figure]:
 
 def blocking_call(name: str, file: str, rounds: int) -> Figure:
     with Model(DATA / "models" / file, threads=1) as model:
-        bare = runtime().Interpreter(model_content=model.content)
-        bare.allocate_tensors()
+        # The very same interpreter: two of one model differ by more than the call costs.
+        bare = model._worker._backend._interpreter
         x, inlet = model.inputs[0].zeros(), bare.get_input_details()[0]["index"]
         outlets = [one["index"] for one in bare.get_output_details()]
 
@@ -130,8 +129,8 @@ async def calls_a_second(callers: int, **options: Any) -> float:
 
         await asyncio.gather(*(call(2) for _ in range(callers)))
         start = perf_counter()
-        await asyncio.gather(*(call(20) for _ in range(callers)))
-        return 20 * callers / (perf_counter() - start)
+        await asyncio.gather(*(call(30) for _ in range(callers)))
+        return 30 * callers / (perf_counter() - start)
 
 
 async def pool_sizes() -> list[Figure]:

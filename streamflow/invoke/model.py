@@ -117,8 +117,13 @@ class Model:
 
     def invoke_sync(self, *inputs: ArrayLike, out: Buffers = None, timeout: float | None = _OWN) -> Arrays:
         """As `invoke`, but blocking. With no timeout, a model in this process runs on the calling thread."""
-        ticket = self._ticket(inputs, out, timeout, None)
         worker = self._opened
+        if out is None and worker.portable and (self.timeout if timeout is _OWN else timeout) is None:
+            facts, arrays = self._facts, list(map(np.asarray, inputs))
+            check(arrays, facts.inputs, self.name, "input")
+            if (outputs := worker.run_if_idle(arrays, facts)) is not None:
+                return outputs
+        ticket = self._ticket(inputs, out, timeout, None)
         if ticket.timeout is None and worker.portable:
             return worker.run_here(ticket)
         return self._block_on(ticket)

@@ -1,16 +1,21 @@
 """Copies of tensors whose rows are padded or strided."""
 
+from math import prod
+
 import numpy as np
 
 from streamflow.invoke.spec import Array
 
 _WORTHWHILE = 1 << 15  # bytes; below this, making the views costs more than they save
+_LONG_ROW = 512  # bytes; NumPy copies by rows too, but its cost for each shows on short ones
 
 
 def copy_rows(target: Array, source: Array) -> None:
     """Copy between arrays of one shape and dtype, a whole row at a time wherever rows are unbroken."""
-    if source.nbytes >= _WORTHWHILE and (axes := min(_unbroken(target), _unbroken(source))) < source.ndim:
-        target, source = _as_rows(target, axes), _as_rows(source, axes)
+    if source.nbytes >= _WORTHWHILE:
+        axes = min(_unbroken(target), _unbroken(source))
+        if axes and prod(source.shape[-axes:]) * source.itemsize < _LONG_ROW:
+            target, source = _as_rows(target, axes), _as_rows(source, axes)
     np.copyto(target, source)
 
 
@@ -35,7 +40,5 @@ def _unbroken(array: Array) -> int:
 
 def _as_rows(array: Array, axes: int) -> Array:
     """The same memory with each row as one element, so that NumPy's inner loop runs over many rows."""
-    if not axes:
-        return array
     rows = array.reshape(*array.shape[:-axes], -1)
     return rows.view(np.dtype((np.void, rows.shape[-1] * array.itemsize)))[..., 0]

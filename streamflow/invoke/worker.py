@@ -16,7 +16,7 @@ import contextvars
 import enum
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -27,6 +27,7 @@ from streamflow.core.threads import hand_off
 from streamflow.invoke.alarm import Alarm
 from streamflow.invoke.backends.base import Backend, Facts
 from streamflow.invoke.inbox import Inbox
+from streamflow.invoke.spec import Array, Arrays
 from streamflow.invoke.ticket import Ticket
 
 T = TypeVar("T")
@@ -59,6 +60,8 @@ class Worker:
         self._waiting: deque[Ticket[Any]] = deque()
         self._inbox: Inbox[Ticket[Any] | None] = Inbox()
         self._farewell: Ticket[None] | None = None
+        self._loan = Ticket.empty(None)  # Stands for each job of `run_if_idle`.
+        self._loan.line = self
         self._thread = threading.Thread(
             target=contextvars.copy_context().run, args=(self._serve,), name=f"streamflow {name}", daemon=True
         )
@@ -105,6 +108,22 @@ class Worker:
                 self._advance()
             raise
         return ticket.outcome()
+
+    def run_if_idle(self, inputs: Sequence[Array], checked: Facts) -> Arrays | None:
+        """A short cut for `run_here`: after a real model every cache is cold, so each line costs dearly."""
+        loan, backend = self._loan, self._backend
+        with self._lock:
+            if self._running or self._farewell or backend is None or backend.facts is not checked:
+                return None
+            loan.started = loan.now()
+            self._running = loan
+        try:
+            outputs = backend.run(inputs)
+        finally:
+            self._advance()
+        if loan.error is not None:  # Only closing gives it a verdict.
+            raise loan.error
+        return outputs
 
     def held(self) -> float:
         ticket = self._running

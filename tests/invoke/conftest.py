@@ -9,8 +9,9 @@ from tests.support.gates import Gate
 
 
 @pytest.fixture(autouse=True)
-def no_default_accelerator(monkeypatch):
+def plain_environment(monkeypatch):
     monkeypatch.delenv("STREAMFLOW_ACCELERATOR", raising=False)
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # Processes start sooner.
 
 
 @pytest.fixture(params=[False, True], ids=["thread", "process"])

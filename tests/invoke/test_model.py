@@ -2,16 +2,17 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
 import pytest
 
-from streamflow.core.errors import Closed, InvokeError, ModelError, OptionError
+from streamflow.core.errors import Closed, InvokeError, InvokeTimeout, ModelError, OptionError
 from streamflow.invoke.model import Model
 from streamflow.invoke.spec import TensorSpec
 from streamflow.invoke.worker import State
-from tests.support.gates import number, until
+from tests.support.gates import number, until, wait_until
 from tests.support.tiny_models import doubler, tflite
 
 
@@ -135,6 +136,18 @@ def test_only_a_call_with_no_timeout_runs_on_the_callers_thread():
     with Model(lambda: np.array(threading.get_ident())) as model:
         assert model.invoke_sync()[0] == threading.get_ident()
         assert model.invoke_sync(timeout=50)[0] != threading.get_ident()
+
+
+def test_a_call_on_the_callers_thread_holds_the_model_like_any_job(gate):
+    with Model(gate) as model, ThreadPoolExecutor() as threads:
+        call = threads.submit(model.invoke_sync, number(-1))
+        wait_until(lambda: gate.entered(-1))
+        assert model.state is State.RUNNING
+        with pytest.raises(InvokeTimeout, match="earlier job"):
+            model.invoke_sync(number(1), timeout=0.01)
+        model.close()
+        gate.open()
+        assert isinstance(call.exception(), Closed)
 
 
 def test_ctrl_c_in_a_blocking_call_leaves_the_model_idle():

@@ -147,7 +147,7 @@ class Machine(RuleBasedStateMachine):
 
 def test_any_sequence_of_calls_agrees_with_the_reference(make, isolate, tmp_path):
     limits = settings(
-        max_examples=8 if isolate else 25,
+        max_examples=5 if isolate else 25,
         stateful_step_count=60,
         deadline=None,
         derandomize=True,

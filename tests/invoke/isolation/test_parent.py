@@ -47,7 +47,7 @@ def test_a_crash_fails_one_job_with_the_runtimes_last_words(capfd, caplog):
         with pytest.raises(InvokeError, match=r"(?s)no reply.*ring buffer overflow") as caught:
             model.invoke_sync(2)
         assert "in fragile" in caught.value.__cause__.__notes__[0] and pid_of(model) == first
-        with pytest.raises(WorkerCrashed, match=r"(?s)SIGSEGV.*ring buffer overflow.*in fragile"):
+        with pytest.raises(WorkerCrashed, match=r"(?s)SIGSEGV.*ring buffer overflow.*in string_at"):
             model.invoke_sync(1)
         assert pid_of(model) not in (first, os.getpid())
     assert capfd.readouterr() == ("", "")
