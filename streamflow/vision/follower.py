@@ -66,7 +66,7 @@ class Follower:
         if result is not None and (last is None or (last.seq, last.time) != (result.seq, result.time)):
             self._result = result
             self._correct(result.value, result.time)
-        if self._result is not None and self._tracker.tracks["misses"].any():
+        if self._result is not None and self._tracker.tracks["misses"][self._believed()].any():
             self._let_go(self._result.time)
 
     def shown(self) -> Detections:
@@ -76,15 +76,14 @@ class Follower:
             return Detections([], ids=[], size=now.size, age=inf)
         tracks, whole = self._tracker.tracks, self._trail[-1]
         boxes = clipped(whole, 1, 1)
-        show = self._believed() & (_visible(whole) > 0.2)
+        show = self._believed() & (areas(boxes) > 0.2 * areas(whole))
         pixels = np.array(now.size * 2)
-        tracks = tracks[show]
         return Detections(
             boxes[show] * pixels,
-            tracks["score"],
-            tracks["label"],
-            tracks["id"],
-            _placed(tracks["points"], whole[show] * pixels),
+            tracks["score"][show],
+            tracks["label"][show],
+            tracks["id"][show],
+            _placed(tracks["points"][show], whole[show] * pixels),
             now.size,
             self._tracker.confirmed()[show],
             max(now.time - self._result.time, 0) + self._result.value.age,
@@ -111,16 +110,11 @@ class Follower:
         moments.append(now)
         tracks = self._tracker.tracks
         self._trail = np.concatenate([self._trail, np.zeros((1, len(tracks), 4))])
-        if not len(tracks):
-            return
-        last, elapsed = len(moments) - 1, now.time - moments[-2].time
-        hidden = ~(self._believed() | self._held())
-        if hidden.any():  # Flow would only cling to whatever hides them.
-            shifts = tracks["velocity"][hidden] * min(elapsed, 1)
-            self._trail[-1, hidden] = self._flow(last).drift(self._trail[-2, hidden], shifts)
-        if len(rows := np.flatnonzero(~hidden)):
-            support = self._carry(last, rows)
-            tracks["doubt"][rows] += elapsed * _DRIFT * (2 - support) + _LOST * (support == 0)
+        if len(tracks):
+            # A hidden track keeps its speed: flow would only cling to whatever hides it.
+            support = self._carry(len(moments) - 1, slice(None), self._believed() | self._held())
+            elapsed = now.time - moments[-2].time
+            tracks["doubt"] += elapsed * _DRIFT * (2 - support) + _LOST * (support == 0)
 
     def _believed(self) -> NDArray[np.bool_]:
         tracks = self._tracker.tracks
@@ -137,7 +131,9 @@ class Follower:
         tracks, boxes = self._tracker.tracks, self._trail[-1]
         missed = tracks["misses"] > 0
         earned = np.minimum(tracks["seen"] - tracks["born"], _COAST) + EPSILON
-        gone = missed & ((time - tracks["seen"] > earned) | (_visible(boxes) < 0.9))
+        gone = missed & (
+            (time - tracks["seen"] > earned) | (areas(clipped(boxes, 1, 1)) < 0.9 * areas(boxes))
+        )
         coasting = missed & ~gone
         gone[coasting] = iou(boxes[coasting], boxes[~missed]).max(1, initial=0) > 0.2
         tracks["doubt"][gone] = np.maximum(tracks["doubt"][gone], _LOST)
@@ -147,13 +143,13 @@ class Follower:
         moment.flow = moment.flow or Flow(self._moments[to - 1].grey, moment.grey)
         return moment.flow
 
-    def _carry(self, to: int, rows: Indices) -> Boxes:
+    def _carry(self, to: int, rows: Indices | slice, look: NDArray[np.bool_] | None = None) -> Boxes:
         """Fill in the trail at one moment from the moment before. Returns how firmly each box was held."""
         tracks = self._tracker.tracks
         elapsed = max(self._moments[to].time - self._moments[to - 1].time, 1e-3)
         velocity = tracks["velocity"][rows]
-        moved = self._flow(to).carry(self._trail[to - 1, rows], velocity * min(elapsed, 1))
-        weight = np.where(velocity.any(1, keepdims=True), 0.4, 1)
+        moved = self._flow(to).carry(self._trail[to - 1, rows], velocity * min(elapsed, 1), look)
+        weight = np.where(velocity.any(1, keepdims=True), 0.25, 1)
         tracks["velocity"][rows] = velocity + weight * (moved.shifts / elapsed - velocity)
         self._trail[to, rows] = moved.boxes
         return moved.support
@@ -170,7 +166,7 @@ class Follower:
 
         found = finite(found)
         boxes = found.boxes / np.array((found.size or moments[0].size) * 2, float)
-        kept, rows = self._tracker.update(found, boxes, time, clipped(expected, 1, 1))
+        kept, rows = self._tracker.update(found, boxes, time, clipped(expected, 1, 1), reach=0.8)
         tracks = self._tracker.tracks
         self._trail = np.zeros((len(trail), len(tracks), 4))
         self._trail[:, : len(kept)] = trail[:, kept]
@@ -203,12 +199,6 @@ class Follower:
         self._trail[0, rows] = boxes
         for to in range(1, len(self._moments)):
             self._carry(to, rows)
-
-
-def _visible(boxes: Boxes) -> Boxes:
-    """The share of each box that is inside the frame."""
-    share: Boxes = areas(clipped(boxes, 1, 1)) / sides(boxes).prod(1)
-    return share
 
 
 def _within(found: Detections) -> Boxes | list[None]:

@@ -62,12 +62,13 @@ class Tracker:
         """
         tracks = self.tracks
         cost = distances(expected, boxes) / np.reshape(reach, (-1, 1))
-        cost += 0.05 * np.minimum(tracks["misses"], 3)[:, None]
+        handicap = 0.05 * np.minimum(tracks["misses"], 3) + 0.3 * ~self.confirmed()
         if len(names := {*tracks["label"], *found.labels}) > 1:
             codes = {name: code for code, name in enumerate(names)}
             ours, theirs = ([codes[name] for name in labels] for labels in (tracks["label"], found.labels))
             cost += _RELABEL_COST * np.not_equal.outer(ours, theirs)
-        old, matched = pair_off(cost, 1.0)
+        # The handicap lets an established track choose before a lapsed or a new one.
+        old, matched = pair_off(np.where(cost <= 1, cost + handicap[:, None], np.inf), 2.0)
 
         tracks["misses"] += 1
         tracks["misses"][old] = 0
@@ -116,7 +117,9 @@ class VelocityTracker:
         elapsed = time - tracks["seen"]
         expected = tracks["box"] + np.tile(tracks["velocity"] * np.minimum(elapsed, MEMORY)[:, None], 2)
         # The longer ago it was seen, the further it may be; above all while its speed is unknown.
-        reach = np.where(tracks["hits"] > 1, 1 + np.minimum(elapsed, 1), 1.5 + np.minimum(3 * elapsed, 1.5))
+        reach = np.where(
+            tracks["hits"] > 1, 0.9 + np.minimum(elapsed / 2, 0.5), 1.5 + np.minimum(3 * elapsed, 1.5)
+        )
         kept, rows = self._tracker.update(found, boxes, time, expected, reach)
 
         tracks = self._tracker.tracks
@@ -124,7 +127,7 @@ class VelocityTracker:
         old = rows[again]
         elapsed = np.maximum(time - tracks["seen"][old], 1e-3)[:, None]
         speed = (centres(boxes[again]) - centres(tracks["box"][old])) / elapsed
-        weight = np.maximum(1 / (tracks["hits"][old, None] - 1), elapsed / (elapsed + 0.4))
+        weight = np.maximum(1 / (tracks["hits"][old, None] - 1), elapsed / (elapsed + 1))
         tracks["velocity"][old] += weight * (speed - tracks["velocity"][old])
         tracks["box"][rows] = boxes
         tracks["seen"][rows] = time

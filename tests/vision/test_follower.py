@@ -67,6 +67,24 @@ def test_object_with_no_pattern_is_held_by_its_corners():
     assert worst(late(walker, frame_at=lambda n: picture(walker(n), **plain)), walker) > 0.85
 
 
+def test_waving_hand_does_not_drag_the_box_of_someone_who_sits_still():
+    body = [60, 20, 260, 230]
+    shown = late(
+        lambda n: body,
+        frames=16,
+        every=8,
+        frame_at=lambda n: picture(body, [70 + 8 * n, 30, 130 + 8 * n, 150]),
+    )
+    assert worst(shown, lambda n: body) > 0.95
+
+
+def test_object_too_fast_for_flow_is_found_by_search():
+    def box_at(n):
+        return walker(n, speed=30)
+
+    assert worst(late(box_at, frames=9, every=3), box_at) > 0.9
+
+
 def test_single_picture_gives_its_boxes_exactly():
     found = people([10, 20, 50, 80], [100, 100, 130, 140], scores=[0.9, 0.6])
     shown = step(Follower(), picture(), 0, Packet(found, 0, 0.0))
