@@ -1,12 +1,13 @@
 """The calls that start a branch from other streams."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any, TypeVar
 
 from streamflow.core.errors import GraphError
 from streamflow.graph.ports import Port
 from streamflow.graph.stream import Edge, Node, Stream, check_number
-from streamflow.graph.types import union
+from streamflow.graph.types import describe, fits, union
 from streamflow.graph.wiring import check_one_branch, only_streams
 
 T = TypeVar("T")
@@ -51,6 +52,12 @@ def sync(*streams: Stream[Any], tolerance: float = 0.0, name: str | None = None)
 def merge(*streams: Stream[T], name: str | None = None) -> Stream[T]:
     """Interleave streams in one new branch: as they arrive in a live run, and by time in a batch run."""
     edges = _edges("merge", streams, 1)
+    for one, other in combinations(streams, 2):
+        if not fits(one.type, other.type) and not fits(other.type, one.type):
+            raise GraphError(
+                f"merge joins unlike types: {one.node.label!r} gives {describe(one.type)}, but "
+                f"{other.node.label!r} gives {describe(other.type)}. Put a stage after one of them that converts."
+            )
     return Stream(Node("merge", edges, (union(stream.type for stream in streams),), name=name))
 
 

@@ -43,6 +43,8 @@ class Port:
     """It is `T | None`, so it gets None for a gap."""
     required: bool = True
     variadic: bool = False
+    always_packet: bool = False
+    """It is `Packet[T | None]`, so even that None comes in a packet."""
 
     @classmethod
     def of(cls, parameter: Parameter, hint: Any) -> Self:
@@ -59,7 +61,12 @@ class Port:
                     kinds.append(kind)
         variadic = parameter.kind is Parameter.VAR_POSITIONAL
         required = not variadic and parameter.default is Parameter.empty
-        return cls(parameter.name, union(kinds), packet, optional, required, variadic)
+        always_packet = packet and type(None) not in members(hint)
+        return cls(parameter.name, union(kinds), packet, optional, required, variadic, always_packet)
+
+    def nothing(self, item: Packet[Any]) -> Packet[None] | None:
+        """What it gets if there is no value for `item`."""
+        return Packet(None, item.seq, item.time, item.wall) if self.always_packet and self.optional else None
 
     def element(self) -> "Port":
         """The port as each value of an `unseen()` tuple sees it."""

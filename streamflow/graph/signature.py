@@ -7,7 +7,7 @@ from inspect import Parameter
 from typing import Any, Self, get_origin
 
 from streamflow.core.errors import GraphError
-from streamflow.core.packet import Gap
+from streamflow.core.packet import Gap, Packet
 from streamflow.graph.ports import In, Out, Port, argument_of
 from streamflow.graph.types import members, resolve, union
 
@@ -49,12 +49,13 @@ class Signature:
                 "`await out.send(value)`, or pass the generator to sf.feed()."
             )
         is_async = inspect.iscoroutinefunction(call)
-        hints = [resolve(parameter.annotation, call) for parameter in positional]
+        hints = [resolve(parameter.annotation, call, (In, Out, Packet)) for parameter in positional]
         roles = [get_origin(hint) or hint for hint in hints]
         names = [parameter.name for parameter in positional]
         out_at = roles.index(Out) if Out in roles else None
-        if out_at is None and is_async and "out" in names and hints[names.index("out")] is Any:
-            out_at = names.index("out") if declares_loop or len(names) > 1 else None
+        if out_at is None and is_async and (declares_loop or "out" in names) and names:
+            at = names.index("out") if "out" in names else len(names) - 1
+            out_at = at if hints[at] is Any else None
         owns_loop = out_at is not None or In in roles
         if owns_loop and (not is_async or roles.count(Out) > 1 or not {*roles} <= {In, Out, Any}):
             raise GraphError(
@@ -89,6 +90,8 @@ def _parameters(
     if not inspect.isfunction(call) and inspect.isclass(target):
         raise GraphError(f"{name} is a class, so it needs a __call__ method to be a stage.")
     assert call is not None
+    if inspect.isfunction(type(call).__call__):  # An object: its method tells whether it is async.
+        call = call.__call__  # type: ignore[operator]
     parameters = list(inspect.signature(call).parameters.values())
     positional = [p for p in parameters if p.kind < Parameter.KEYWORD_ONLY]
     if inspect.isclass(target):

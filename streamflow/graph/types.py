@@ -1,28 +1,44 @@
 """Just enough reading of annotations to refuse a connection that can never work."""
 
-import builtins
+import ast
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import or_
 from types import UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 
-class _Namespace(dict[str, Any]):
-    def __missing__(self, name: str) -> Any:
-        return getattr(builtins, name, Any)  # A local class, or one imported only for type checkers.
+def resolve(annotation: Any, function: Callable[..., Any], known: Sequence[type] = ()) -> Any:
+    """An annotation of `function` as an object; `Any` for what is missing, and for each part that cannot be known.
 
-
-def resolve(annotation: Any, function: Callable[..., Any]) -> Any:
-    """An annotation of `function` as an object; `Any` for what is missing or cannot be known."""
+    The types in `known` are recognised by name, even if they were imported only for type checkers.
+    """
     if annotation is inspect.Parameter.empty:
         return Any
     if not isinstance(annotation, str):
         return annotation
+    names = getattr(inspect.unwrap(function), "__globals__", {})
+
+    def evaluate(part: ast.expr) -> Any:
+        with suppress(NameError, AttributeError, TypeError):
+            return resolve(eval(ast.unparse(part), names), function, known)
+        match part:
+            case ast.BinOp(left, ast.BitOr(), right):
+                return union(members(evaluate(left)) + members(evaluate(right)))
+            case ast.Subscript(outer, inner):
+                with suppress(TypeError):
+                    return evaluate(outer)[evaluate(inner)]
+            case ast.Tuple(parts):
+                return tuple(map(evaluate, parts))
+            case ast.Name(name) | ast.Attribute(_, name):
+                return next((kind for kind in known if kind.__name__ == name), Any)
+        return Any
+
     try:
-        return eval(annotation, {}, _Namespace(getattr(inspect.unwrap(function), "__globals__", {})))
-    except (AttributeError, SyntaxError, TypeError):
+        return evaluate(ast.parse(annotation, mode="eval").body)
+    except SyntaxError:
         return Any
 
 

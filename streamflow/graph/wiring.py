@@ -21,10 +21,11 @@ def connect(reader: str, port: Port, given: object) -> Edge:
             "Pass options by keyword, and make a stream of plain values with feed()."
         )
     writer, have, want = edge.stream.node.label, edge.stream.type, port.type
-    if edge.kind == "latest" and not port.optional and not is_unknown(want):
+    if edge.kind == "latest" and not port.optional and (port.packet or not is_unknown(want)):
+        annotated = "Packet" if is_unknown(want) else describe(want)
         raise GraphError(
             f"{reader} reads {writer}.latest(), which is None until there is a result. "
-            f"Annotate its port {port.name!r} as `{describe(want)} | None`."
+            f"Annotate its port {port.name!r} as `{annotated} | None`."
         )
     if edge.kind == "unseen":
         if not fits(tuple, want):

@@ -89,7 +89,7 @@ def plain_arguments(ports: Sequence[Port], row: Row) -> list[Any] | Gap:
         if type(value) is not Gap:
             arguments.append(packet if port.packet else value)
         elif port.optional and value is not TICK:
-            arguments.append(None)
+            arguments.append(port.nothing(packet))
         else:
             return value
     return arguments

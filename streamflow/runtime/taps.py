@@ -110,10 +110,12 @@ class Latest(Tap):
     _trim_at = HISTORY
 
     def read(self, item: Packet[Any]) -> Any:
-        packet = self.packet(item)
-        return packet if packet is None or self._edge.port.packet else packet.value
+        packet, port = self._packet(item), self._edge.port
+        if packet is None:
+            return port.nothing(item)
+        return packet if port.packet else packet.value
 
-    def packet(self, item: Packet[Any]) -> Packet[Any] | None:
+    def _packet(self, item: Packet[Any]) -> Packet[Any] | None:
         newest, max_age = self._newest, self._edge.max_age
         if newest is None:
             return None
