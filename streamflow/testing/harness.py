@@ -91,6 +91,7 @@ class Harness:
                 ready.set_exception(error)
 
         async def begin() -> None:
+            self._loop.watch_anyio_threads()
             ready = self._loop.create_future()
             self._main = asyncio.create_task(main(ready))
             await ready
@@ -108,7 +109,7 @@ class Harness:
         """End `harness.input`, or another of its sources."""
         inlet = self._inlet(stream)
 
-        async def close() -> None:
+        async def close() -> None:  # noqa: ASYNC124 (a step is a coroutine)
             inlet.close()
 
         await self._step(close)

@@ -4,7 +4,7 @@ When no callback is ready, the loop does the first of these that it can:
 
 1. waits for the oldest piece of work on a thread, and delivers it;
 2. handles real input and output, if any is there now;
-3. jumps to the next timer and fires it: within one instant, sources' timers first, then the oldest.
+3. jumps to the next timer and fires it: within one instant, all sources' timers together, then the oldest.
 
 So work takes no time, and every run of a graph takes the same course.
 """
@@ -22,6 +22,9 @@ from itertools import count
 from queue import Empty, SimpleQueue
 from typing import Any
 from weakref import WeakKeyDictionary
+
+import anyio
+import anyio.to_thread
 
 from streamflow.core.clock import Clock, in_source
 from streamflow.core.threads import Deliver, in_thread
@@ -71,6 +74,11 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         """Called when nothing can ever happen again. Without it, the loop waits for another thread."""
         self.limit = math.inf
         """Timers after this time do not fire."""
+        self._anyio_threads: anyio.CapacityLimiter | None = None
+
+    def watch_anyio_threads(self) -> None:
+        """Let `anyio.to_thread` take no time either. Call it from a task."""
+        self._anyio_threads = anyio.to_thread.current_default_thread_limiter()
 
     def time(self) -> float:
         return self._nanoseconds / 1e9
@@ -137,10 +145,11 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             return []
         if events := self._events.poll(0):
             return events
+        if self._anyio_threads and self._anyio_threads.borrowed_tokens:
+            return self._events.poll(None)
         if self._fire():
             return []
-        unknown_threads = any(thread.name == "AnyIO worker thread" for thread in threading.enumerate())
-        events = self._events.poll(None if self.on_stuck is None else 5.0 if unknown_threads else _LAST_LOOK)
+        events = self._events.poll(None if self.on_stuck is None else _LAST_LOOK)
         if not events and self.on_stuck:
             self.call_soon(self.on_stuck)
         return events
@@ -166,13 +175,15 @@ class VirtualLoop(asyncio.SelectorEventLoop):
                 handle(*news)
 
     def _fire(self) -> bool:
-        while self._timers and self._timers[0][0] <= self.limit * 1e9:
-            due, _, _, timer = heapq.heappop(self._timers)
+        timers, fired = self._timers, False
+        while timers and timers[0][0] <= self.limit * 1e9:
+            if fired and timers[0][:2] != (self._nanoseconds, _SOURCE):
+                break
+            due, _, _, timer = heapq.heappop(timers)
             if not timer.cancelled():
-                self._nanoseconds = due
+                self._nanoseconds, fired = due, True
                 self._ready.append(timer)  # type: ignore[attr-defined]
-                return True
-        return False
+        return fired
 
 
 def hold(seconds: float) -> None:

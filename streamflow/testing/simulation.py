@@ -43,6 +43,7 @@ def simulate(stream: Stream[T], *others: Stream[Any], **settings: Unpack[Setting
     async def main() -> Report:
         loop = asyncio.get_running_loop()
         assert isinstance(loop, VirtualLoop)
+        loop.watch_anyio_threads()
         async with prepared(plan, settings) as run:
 
             def arrived(packet: Packet[T]) -> None:

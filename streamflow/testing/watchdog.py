@@ -42,8 +42,13 @@ class Leaks:
     def check(self) -> None:
         deadline = time.monotonic() + THREAD_GRACE
         started = set(threading.enumerate()) - self._threads - {threading.current_thread()}
-        joinable = [thread for thread in started if not isinstance(thread, threading._DummyThread)]
+        joinable = [thread for thread in started if _is_ours(thread)]
         for thread in joinable:
             thread.join(max(0.0, deadline - time.monotonic()))
         if left := self._tasks + sorted(f"thread {thread.name}" for thread in joinable if thread.is_alive()):
             raise Leaked(f"The run left these behind: {', '.join(left)}.")
+
+
+def _is_ours(thread: threading.Thread) -> bool:
+    """Not a C library's, nor one of the pool that anyio keeps for the whole process."""
+    return not isinstance(thread, threading._DummyThread) and thread.name != "AnyIO worker thread"
