@@ -72,6 +72,7 @@ def _run(
         outcome = future.set_exception, error
     with suppress(RuntimeError):
         deliver(_settle, future, *outcome)
+    del outcome, future, deliver  # An error's traceback holds this frame, so they would make a cycle.
 
 
 def _settle(future: asyncio.Future[Any], setter: Callable[[Any], None], outcome: object) -> None:

@@ -37,6 +37,7 @@ class Actor:
         self.blocked_on: Channel | None = None
         self._traffic = traffic
         self._joins = joins
+        self._draining = asyncio.Lock()  # A stage may send from several tasks, and a channel wakes only one.
         self._loop = asyncio.get_running_loop()
 
     async def drain(self) -> None:
@@ -46,12 +47,15 @@ class Actor:
             if len(channel.items) < channel.depth:
                 self.full.pop()
                 continue
-            channel.room = self._loop.create_future()
-            self._traffic.writers += 1
-            try:
-                await self._block(channel, channel.room)
-            finally:
-                self._traffic.writers -= 1
+            async with self._draining:
+                if len(channel.items) < channel.depth:
+                    continue
+                channel.room = self._loop.create_future()
+                self._traffic.writers += 1
+                try:
+                    await self._block(channel, channel.room)
+                finally:
+                    self._traffic.writers -= 1
 
     async def starve(self, channel: "Channel") -> None:
         """Wait until `channel` gains a packet or ends."""

@@ -101,5 +101,17 @@ class Context:
         return self._run.report()
 
     def watch(self, stream: Stream[T], callback: Callable[[Packet[T]], object]) -> None:
-        """Call back on the loop with each value of any stream of the run. It must not block or raise."""
-        self._run.observe(stream).attach(Watcher(callback))
+        """Call back on the loop with each value of any stream of the run. It must not block.
+
+        If it raises, the run ends with that error.
+        """
+
+        def call(packet: Packet[T]) -> None:
+            try:
+                callback(packet)
+            except Exception as error:
+                outlet.detach(watcher)
+                self._run.fail(self._run.runners[self.node].blame(error, packet))
+
+        outlet, watcher = self._run.observe(stream), Watcher(call)
+        outlet.attach(watcher)

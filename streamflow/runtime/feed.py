@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterable, Callable, Collection, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Collection, Iterable
 from contextlib import closing
 from itertools import count
 from typing import Any, Generic, TypeVar
@@ -10,11 +10,15 @@ from typing import Any, Generic, TypeVar
 from streamflow.core.errors import Closed, GraphError
 from streamflow.core.packet import Gap
 from streamflow.core.threads import Worker
+from streamflow.graph.plan import Plan
 from streamflow.graph.ports import Out
 from streamflow.graph.stage import stage
 from streamflow.graph.stream import MAX_LAG, OnError, Stream, check_number
 
 T = TypeVar("T")
+
+Numbered = Callable[[int | None], None]
+"""Is told a value's `seq` just before it enters the graph, or None if the run ended first."""
 
 _END = object()
 
@@ -45,20 +49,35 @@ def feed(
     return _feed(values=values, every=every, live=live, name=name, on_error=on_error, max_lag=max_lag)
 
 
-@stage(name="feed", live=lambda options: options["live"])
-async def _feed(out: Out[Any], *, values: Any, every: float | None, live: bool) -> None:
-    times = (None if every is None else number * every for number in count())
-    if isinstance(values, AsyncIterable):
-        async for value in values:
-            await out.send(value, time=next(times))
-    elif isinstance(values, Collection):
-        for value, time in zip(values, times, strict=False):
-            await out.send(value, time=time)
-    else:
-        with closing(Worker("feed")) as worker:
-            iterator = await worker.call(iter, values)
-            while (value := await worker.call(next, iterator, _END)) is not _END:
+class _Feed:
+    def __init__(self, *, values: Any, every: float | None, live: bool) -> None:
+        self._values = values
+        self._times = (None if every is None else number * every for number in count())
+        self._begun = False
+
+    async def __aenter__(self) -> None: ...
+
+    async def __aexit__(self, *outcome: object) -> None:
+        # The graph keeps the generator alive, so nothing else would run its `finally`.
+        if self._begun and isinstance(self._values, AsyncGenerator):
+            await self._values.aclose()  # noqa: ASYNC102 (the runner shields it)
+
+    async def __call__(self, out: Out[Any]) -> None:
+        values, times, self._begun = self._values, self._times, True
+        if isinstance(values, AsyncIterable):
+            async for value in values:
                 await out.send(value, time=next(times))
+        elif isinstance(values, Collection):
+            for value, time in zip(values, times, strict=False):
+                await out.send(value, time=time)
+        else:
+            with closing(Worker("feed")) as worker:
+                iterator = await worker.call(iter, values)
+                while (value := await worker.call(next, iterator, _END)) is not _END:
+                    await out.send(value, time=next(times))
+
+
+_feed = stage(_Feed, name="feed", live=lambda options: options["live"])
 
 
 class Inlet(Generic[T]):
@@ -69,17 +88,25 @@ class Inlet(Generic[T]):
 
     def __init__(self, *, name: str | None = None, max_lag: float = MAX_LAG) -> None:
         self.stream: Stream[T] = _inlet(inlet=self, name=name, max_lag=max_lag)
-        self._values: deque[tuple[T, Callable[[int], None] | None]] = deque()
+        self._values: deque[tuple[T, Numbered]] = deque()
         self._changed: asyncio.Event | None = None
         self._closed = self._run_over = False
 
     async def send(self, value: T) -> None:
-        """Offer a value; it does not wait for the graph. Raises `Closed` after `close()` or the run's end."""
-        self.offer(value, None)
-        await asyncio.sleep(0)
+        """Hand a value to the run, without waiting for its stages; or, before the run, keep it for the start.
 
-    def offer(self, value: T, numbered: Callable[[int], None] | None) -> None:
-        """`send` without a pause. `numbered` is told the value's `seq` just before it enters the graph."""
+        Raises `Closed` after `close()`, or if the run has stopped. If cancelled, the value is still sent.
+        """
+        seq: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+        self.offer(value, lambda number: None if seq.done() else seq.set_result(number))
+        if self._changed is None:
+            seq.cancel()
+            await asyncio.sleep(0)
+        elif await seq is None:
+            raise Closed("The inlet's run has ended.")
+
+    def offer(self, value: T, numbered: Numbered) -> None:
+        """`send` without a pause."""
         if self._closed or self._run_over:
             raise Closed("The inlet is closed." if self._closed else "The inlet's run has ended.")
         self._values.append((value, numbered))
@@ -108,7 +135,8 @@ class _Reader:
     async def __aexit__(self, *outcome: object) -> None:
         self._inlet._changed = None
         self._inlet._run_over = True
-        self._inlet._values.clear()
+        while self._inlet._values:
+            self._inlet._values.popleft()[1](None)
 
     async def __call__(self, out: Out[Any]) -> None:
         values, seq = self._inlet._values, 0
@@ -118,10 +146,14 @@ class _Reader:
                 await self._changed.wait()
                 continue
             value, numbered = values.popleft()
-            if numbered:
-                numbered(seq)
+            numbered(seq)
             seq += 1
             await out.send(value)
+            del value  # Hold no frame while waiting for the next.
 
 
 _inlet = stage(_Reader, name="inlet", live=True)
+
+
+def has_inlet(plan: Plan) -> bool:
+    return any(node.stage is _inlet for node in plan.nodes)

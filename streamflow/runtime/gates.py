@@ -139,6 +139,8 @@ class LiveGate(Gate):
             outlet.flight = self._flight
         self._upstream = upstream
         self._max_lag = max_lag
+        self.scheduled = False
+        """Items are due at their times, so one that is offered after its time has waited since then."""
         self._waiting: deque[tuple[float, Row]] = deque()
         self._changed = asyncio.Event()
         self._ended = False
@@ -152,7 +154,7 @@ class LiveGate(Gate):
         elif self._thinner and not self._thinner.is_due(row[0].time):
             self._drop(row, "thinned")
         else:
-            self._waiting.append((self._run.now(), row))
+            self._waiting.append((row[0].time if self.scheduled else self._run.now(), row))
             self._shed()
             self._changed.set()
 

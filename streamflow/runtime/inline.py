@@ -12,7 +12,7 @@ from streamflow.core.packet import Gap, Packet
 from streamflow.graph.stream import Node
 from streamflow.runtime.inputs import plain_arguments, stamped
 from streamflow.runtime.outlet import TICK, Outlet
-from streamflow.runtime.runner import Runner
+from streamflow.runtime.runner import Runner, is_failure
 from streamflow.runtime.stats import StageStats
 
 if TYPE_CHECKING:
@@ -77,7 +77,9 @@ class Fused(Runner):
                     value = link.call(value)
                 else:
                     value = link.call_with_care(stamped(value, packet))
-            except Exception as error:
+            except BaseException as error:  # noqa: ASYNC103
+                if not is_failure(error):
+                    raise
                 value = link.failed(error, packet)
             stats, end = link.stats, now()
             stats.busy += (took := end - start)
@@ -87,7 +89,9 @@ class Fused(Runner):
                 stats.gaps += value is not TICK
             else:
                 stats.sent += 1
-        return chain[-1].outlet.put(Packet(value, packet.seq, time, packet.wall))
+        chain[-1].outlet.put(Packet(value, packet.seq, time, packet.wall))
+        del value  # A failure's traceback holds this frame, so its gap would make a cycle.
+        return None
 
     def call_with_care(self, packet: Packet[Any]) -> Any:
         if self.outlet.ended:
@@ -98,7 +102,7 @@ class Fused(Runner):
         lapse = self.recorded_lapse(packet) if self.run.script else None
         return lapse or self.call(*arguments)
 
-    def failed(self, error: Exception, packet: Packet[Any]) -> Gap:
+    def failed(self, error: BaseException, packet: Packet[Any]) -> Gap:
         if gap := self.excuse(error, packet):
             return gap
         self.run.fail(self.blame(error, packet))

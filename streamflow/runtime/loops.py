@@ -21,6 +21,9 @@ from streamflow.runtime.steps import InBranch
 if TYPE_CHECKING:
     from streamflow.runtime.run import Run
 
+LOOKBACK = 64
+"""In a batch run, joins allow for a restamping stage giving the time of an item this far back, as a window may."""
+
 
 class _Port:
     """An `In`. The ports of one stage move together: whichever needs a new item takes it for all."""
@@ -150,6 +153,7 @@ class Restamping(_Loop):
         self.outlets = [self.outlet]
         self._last: Packet[Any] | None = None
         self._lag = 0.0
+        self._recent: deque[float] = deque(maxlen=LOOKBACK)
         self._sending = asyncio.Lock()
 
     def begin(self, row: Row) -> None:
@@ -158,8 +162,14 @@ class Restamping(_Loop):
 
     def passed(self, row: Row, gap: Gap | None) -> None:
         self.inputs.release(row)
-        if not self.run.live:
-            self.outlet.put(Packet(TICK, self.stats.sent - 1, row[0].time))
+        if self.run.live:
+            return
+        self._recent.append(time := row[0].time)
+        if self._lag or not self.stats.sent:  # Its next send may have an earlier time than this item.
+            if len(self._recent) < LOOKBACK:
+                return
+            time = self._recent[0]
+        self.outlet.put(Packet(TICK, self.stats.sent - 1, time))
 
     async def send(self, value: Any, *, time: float | None = None) -> None:
         if type(value) is Gap:
@@ -173,6 +183,7 @@ class Restamping(_Loop):
         wall = run.wall_at(time) if run.live else None
         if last and last.wall:
             wall = last.wall + timedelta(seconds=time - last.time)
+        if last:
             self._lag = max(0.0, last.time - time)
         async with self._sending:
             await self._wait_for_readers(self.outlet.flight)

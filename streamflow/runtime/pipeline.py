@@ -54,6 +54,7 @@ class Pipeline:
                 f"The items of {stream.node.label!r} are numbered by {stream.node.origin.label!r}, not by this "
                 "inlet, so none of them is the answer. Ask for a stream before the merge, sync or window."
             )
+        self._attend()
         if stream not in self._answers:
             self._answers[stream] = Answers(self._run, stream)
         answer: T = await self._answers[stream].ask(lambda numbered: inlet.offer(value, numbered))

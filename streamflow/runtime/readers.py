@@ -9,6 +9,7 @@ from streamflow.core.errors import Dropped
 from streamflow.core.packet import Gap, Packet
 from streamflow.graph.stream import Stream
 from streamflow.runtime.channel import Actor, Channel
+from streamflow.runtime.feed import Numbered, has_inlet
 from streamflow.runtime.gates import Row
 from streamflow.runtime.outlet import Outlet
 from streamflow.runtime.run import Run
@@ -22,15 +23,18 @@ PATIENCE = 1.0
 class Backlog:
     """Keeps the first packets of a stream, so that a reader who comes a moment after the start misses none.
 
-    Once `BACKLOG` have come, it gives up. A batch run first waits `PATIENCE` seconds for a reader, unless the
-    program is known to be busy with the run in another way.
+    Once `BACKLOG` have come, it gives up; but unless the program is known to be busy with the run in another
+    way, a batch run first waits `PATIENCE` seconds for a reader. A run with an inlet keeps what comes for as
+    long, as its program may send a burst and then read.
     """
 
     def __init__(self, run: Run, stream: Stream[Any]) -> None:
         self.lost = False
-        self.patient = not run.paced
+        self.patient = not run.paced or has_inlet(run.plan)
         self._outlet = run.observe(stream)
         self._channel = Channel("the caller", self._outlet.writer, Actor(run.traffic), BACKLOG)
+        if run.paced:
+            self._channel.deepen(math.inf)
         self._timer: asyncio.TimerHandle | None = None
         self._outlet.attach(self)
 
@@ -76,6 +80,7 @@ class Packets(Generic[T]):
         self._channel.items.extend(first)
         self._held: Packet[T] | None = None
         self._reading = reading
+        self._taking = asyncio.Lock()  # Several tasks may share the reading.
         self._loop = asyncio.get_running_loop()
 
     def __aiter__(self) -> Self:
@@ -84,15 +89,16 @@ class Packets(Generic[T]):
     async def __anext__(self) -> Packet[T]:
         channel = self._channel
         self._reading()
-        while True:
-            if self._held is not None:
-                channel.release(self._held)
-                self._held = None
-            if not channel.items and not await channel.wait():
-                break
-            self._held = packet = channel.pop()
-            if type(packet.value) is not Gap:
-                return packet
+        async with self._taking:
+            while True:
+                if self._held is not None:
+                    channel.release(self._held)
+                    self._held = None
+                if not channel.items and not await channel.wait():
+                    break
+                self._held = channel.pop()
+                if type(self._held.value) is not Gap:
+                    return self._held
         if self._run.interrupted:
             await self._run.done.wait()
         if self._run.error:
@@ -134,11 +140,16 @@ class Answers:
             gate.on_drop.append(self._dropped)
         run.observe(stream).attach(self)
 
-    async def ask(self, offer: Callable[[Callable[[int], None]], None]) -> Any:
+    async def ask(self, offer: Callable[[Numbered], None]) -> Any:
         if self._ended:
             raise self._unanswered()
         future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        offer(lambda seq: self._by_seq.__setitem__(seq, future))
+
+        def numbered(seq: int | None) -> None:
+            if seq is not None:  # Else `end` answers it.
+                self._by_seq[seq] = future
+
+        offer(numbered)
         self._all.add(future)
         try:
             return await future

@@ -9,6 +9,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 GRACE = 0.6
-"""Seconds that a stage gets to close after the drain."""
+"""Seconds that a stage gets to close after the drain, or to finish opening if the run will not start."""
 
 
 class Runner:
@@ -66,7 +67,9 @@ class Runner:
                     await self._work()
             if self._closing.cancelled_caught and self._opened:
                 log.warning("%s did not close in time, and was left behind.", self.name)
-        except Exception as error:
+        except BaseException as error:  # noqa: ASYNC103
+            if not is_failure(error):
+                raise
             self.run.fail(self.blame(error, None))
         finally:
             self.finish()
@@ -76,6 +79,8 @@ class Runner:
 
     async def _work(self) -> None:
         self._opened = True
+        if self.run.interrupted:
+            self._closing.deadline = anyio.current_time() + GRACE
         self.prepare()
         self.run.opened_one()
         with self._working:
@@ -83,7 +88,9 @@ class Runner:
                 await self.run.started.wait()
                 if not self.run.never_started:
                     await self.serve()
-            except Exception as error:
+            except BaseException as error:  # noqa: ASYNC103
+                if not is_failure(error):
+                    raise
                 self.run.fail(self.blame(error, self.item))
         if self._working.cancelled_caught:
             self._closing.deadline = min(self._closing.deadline, anyio.current_time() + GRACE)
@@ -116,28 +123,27 @@ class Runner:
     def wind_down(self, deadline: float, *, forced: bool) -> None:
         """Finish the items in hand by `deadline`. If `forced`, closing is bounded too."""
         if not self._opened:
-            self._closing.cancel()
+            self._closing.deadline = min(self._closing.deadline, asyncio.get_running_loop().time() + GRACE)
         self._working.deadline = min(self._working.deadline, deadline)
         if forced:
             self._closing.deadline = min(self._closing.deadline, deadline + GRACE)
 
-    def excuse(self, error: Exception, item: Packet[Any] | None) -> Gap | None:
+    def excuse(self, error: BaseException, item: Packet[Any] | None) -> Gap | None:
         """The gap that stands for a failed item, counted and logged; None if the run must stop."""
         error = _unwrap(error)
         if isinstance(error, Lapse) and self.run.paced:
             reason = error.reason
             if self.run.recorder and item:
                 self.run.recorder.choose(f"{self.name}/lapse", item.seq, reason)
-        elif self.node.on_error == "skip":
+        elif self.node.on_error == "skip" and isinstance(error, Exception):
             reason = "error"
         else:
             return None
         failure = self.blame(error, item)
         self.stats.drops[reason] += 1
         count = self.stats.errors
-        if (
-            count <= 10 or count.bit_count() == 1
-        ):  # A fault on every frame must not fill the disk with its log.
+        # A fault on every frame must not fill the disk with its log.
+        if count <= 10 or count.bit_count() == 1:
             log.warning("%s (skipped; %d so far)", failure, count)
         return Gap(reason, failure)
 
@@ -151,11 +157,11 @@ class Runner:
         self.stats.drops[str(reason)] += 1
         return Gap(str(reason))
 
-    def blame(self, error: Exception, item: Packet[Any] | None) -> Exception:
+    def blame(self, error: BaseException, item: Packet[Any] | None) -> Exception:
         """Count `error`, and wrap it in a `StageError` that names this stage and the item."""
         error = _unwrap(error)
         if error is self.run.error:  # Passed to `__exit__`, and raised again.
-            return error
+            return self.run.error
         self.stats.errors += 1
         what = (
             str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}".removesuffix(": ")
@@ -167,7 +173,15 @@ class Runner:
         return failure
 
 
-def _unwrap(error: Exception) -> Exception:
-    while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+def is_failure(error: BaseException) -> bool:
+    """Whether a stage is to blame for it, as it is for `sys.exit()` or for awaiting a cancelled future."""
+    if isinstance(error, asyncio.CancelledError):
+        task = asyncio.current_task()
+        return task is not None and not task.cancelling()
+    return not isinstance(error, KeyboardInterrupt | GeneratorExit)
+
+
+def _unwrap(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     return error

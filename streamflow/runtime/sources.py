@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 TURN = 0.002
 """A source that never has to wait lets other tasks run after this many seconds, or `TURN_ITEMS` items."""
 TURN_ITEMS = 256
+HEAD_START = 3
+"""Turns of the loop in which tasks that the program makes at the start can call `packets()` and miss nothing."""
 MAX_STALL = 2.0
 """After a silence this long, a source's next item is expected to be recent."""
 
@@ -49,6 +51,8 @@ class Source(Runner):
     async def serve(self) -> None:
         assert self.lifetime
         in_source.set(True)
+        for _ in range(HEAD_START):
+            await asyncio.sleep(0)
         self._resumed = self.run.clock.now()
         try:
             await self.lifetime.function(self)
@@ -77,10 +81,12 @@ class Source(Runner):
         return None
 
     async def _send_live(self, value: Any, time: float | None) -> None:
-        run = self.run
+        run, gate = self.run, self.gate
+        assert isinstance(gate, LiveGate)
         if time is None:
             time = run.now() if self.node.live else float(self._seq)
         if (early := time - run.now()) > EPSILON:
+            gate.scheduled = True
             await asyncio.sleep(early)
         self._time, self._arrived = time, run.now()
         packet = Packet(value, self._seq, time, run.wall_at(time))
@@ -88,7 +94,9 @@ class Source(Runner):
         if run.recorder:
             await run.recorder.keep(self.name, packet)
         await self.actor.drain()
-        await asyncio.sleep(0)
+        catching_up = gate.scheduled and -early > self.node.max_lag  # Something has held up the loop.
+        if not catching_up or not self._seq % TURN_ITEMS or run.interrupted:
+            await asyncio.sleep(0)
 
     def emit(self, packet: Packet[Any]) -> None:
         self._seq += 1

@@ -14,7 +14,7 @@ from streamflow.graph.stream import Node
 from streamflow.runtime.gates import Row
 from streamflow.runtime.inputs import Inputs, stamped
 from streamflow.runtime.outlet import TICK, Outlet
-from streamflow.runtime.runner import Runner
+from streamflow.runtime.runner import Runner, is_failure
 
 if TYPE_CHECKING:
     from streamflow.runtime.run import Run
@@ -130,15 +130,19 @@ class Step(InBranch):
         start = now()
         try:
             if lifetime.worker:
-                value = await lifetime.worker.call(lifetime.function, *arguments)
-            elif stage.inline:
-                value = lifetime.function(*arguments)
-            else:
-                value = await lifetime.function(*arguments)
-        except Exception as error:
-            value = self.excuse(error, row[0])
-            if value is None:
-                self.run.fail(self.blame(error, row[0]))
-                return _PENDING
-        self.stats.worked(now() - start)
-        return value
+                return await lifetime.worker.call(lifetime.function, *arguments)
+            if stage.inline:
+                return lifetime.function(*arguments)
+            return await lifetime.function(*arguments)
+        except BaseException as error:  # noqa: ASYNC103
+            if not is_failure(error):
+                raise
+            return self._failed(error, row[0])  # noqa: ASYNC104
+        finally:
+            self.stats.worked(now() - start)
+
+    def _failed(self, error: BaseException, item: Packet[Any]) -> object:
+        if gap := self.excuse(error, item):
+            return gap
+        self.run.fail(self.blame(error, item))
+        return _PENDING

@@ -36,18 +36,15 @@ class _Sync(GatedJoin):
         """Which queue's head has no match, or a better one behind it; None if the heads match."""
         times = [queue[0].time for queue in queues]
         last = max(times)
+        for at, time in enumerate(times):  # A gap too shows how far its stream has got.
+            if last - time > self._tolerance + EPSILON:
+                return at
         for at, queue in enumerate(queues):
             if type(queue[0].value) is Gap:
                 return at
         for at, queue in enumerate(queues):
-            short = last - times[at]
-            if short > self._tolerance + EPSILON:
-                return at
-            if (
-                len(queue) > 1
-                and type(queue[1].value) is not Gap
-                and abs(queue[1].time - last) < short - EPSILON
-            ):
+            has_next = len(queue) > 1 and type(queue[1].value) is not Gap
+            if has_next and abs(queue[1].time - last) < last - times[at] - EPSILON:
                 return at
         return None
 

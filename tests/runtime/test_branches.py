@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 import streamflow as sf
+from streamflow.runtime.loops import LOOKBACK
 from streamflow.testing import delay, simulate
 from tests.support.stages import apply, assert_counts_add_up, batches, keep, pair, same
 
@@ -181,7 +182,7 @@ def test_batch_memory_is_bounded_under_a_sparse_stream():
     frames = keep(ticks(2000, live=False), into=made)
     joined = pair(frames, batches(frames, size=1500).latest())
     simulate(apply(joined, function=lambda item: ahead.append(len(made) - item[0])))
-    assert max(ahead) < 12
+    assert max(ahead) < LOOKBACK + 12
 
 
 @both

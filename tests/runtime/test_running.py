@@ -1,5 +1,4 @@
 import asyncio
-import functools
 import itertools
 import json
 import signal
@@ -12,20 +11,9 @@ import psutil
 import pytest
 
 import streamflow as sf
-from streamflow.testing import VirtualLoop, delay, simulate
+from streamflow.testing import delay, simulate
 from tests.support.stages import apply, assert_counts_add_up, keep, pair, same
-
-
-def virtual(test):
-    @functools.wraps(test)
-    def run(**fixtures):
-        anyio.run(functools.partial(test, **fixtures), backend_options={"loop_factory": VirtualLoop})
-
-    return run
-
-
-async def read(pipeline, stream):
-    return [packet.value async for packet in pipeline.packets(stream)]
+from tests.support.virtual import read, virtual
 
 
 @virtual
