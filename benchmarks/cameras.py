@@ -191,7 +191,10 @@ def capacity(seconds: float) -> Iterator[Figure]:
         trial = trials[held]
         yield Figure("F1 of the worst of them", min(trial.scores))
         yield Figure("cores in use at that load", trial.cpu)
-        yield Figure("cores in use when the one event loop would be full", trial.cpu / trial.loop_cpu)
+        yield Figure(
+            "cores that one process can use at most, as its event loop is then full",
+            trial.cpu / trial.loop_cpu,
+        )
 
 
 def measure(seconds: float = 20.0) -> Iterator[Figure]:

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, get_args
 
 from streamflow.core.errors import OptionError, OutputError
@@ -45,9 +44,8 @@ class Metrics:
                 families[name].add_sample(f"streamflow_{name}", labels, value)
         return iter(families.values())
 
-    @contextmanager
-    def served(self, address: str) -> Iterator[str]:
-        """Serve at `[HOST:]PORT`, on loopback unless a host is given. Yields the URL."""
+    def serve(self, address: str) -> str:
+        """Serve at `[HOST:]PORT` until the process ends, on loopback unless a host is given. Returns the URL."""
         prometheus = require("prometheus_client", "metrics")
         match = re.fullmatch(r"(?:\[?(.*?)\]?:)?([0-9]{1,5})", address)
         if not match or int(match[2]) > 65535:
@@ -60,11 +58,7 @@ class Metrics:
             raise OutputError(
                 f"Cannot serve metrics at {address}: {error.strerror}. Try another port."
             ) from None
-        try:
-            yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_port}/metrics"
-        finally:
-            server.shutdown()
-            server.server_close()
+        return f"http://{f'[{host}]' if ':' in host else host}:{server.server_port}/metrics"
 
 
 def _samples(statuses: Sequence[Status]) -> Iterator[Sample]:

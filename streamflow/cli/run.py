@@ -63,10 +63,11 @@ def run(
     alone, live = copies[0].alone, any(copy.live for copy in copies)
     if report:
         watching.check_report_path(report, app["overwrite"])
+    collector = None
+    if metrics:
+        collector = Metrics()
+        click.echo(f"Metrics at {collector.serve(metrics)}", err=True)
     with ExitStack() as stack:
-        collector = Metrics() if metrics else None
-        if collector and metrics:
-            click.echo(f"Metrics at {stack.enter_context(collector.served(metrics))}", err=True)
         fleet: Fleet
         if ray:
             from streamflow.fleet.ray_fleet import RayFleet

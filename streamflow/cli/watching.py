@@ -26,9 +26,10 @@ LINE_EVERY = 10.0
 
 
 def log_to_terminal(quiet: bool = False) -> None:
-    LineHandler(lambda _, line: print(line, file=sys.stderr)).install(
-        logging.WARNING if quiet else logging.INFO
-    )
+    def write(level: int, line: str) -> None:
+        sys.stderr.write(f"{line}\n")  # In one piece, as other threads write too.
+
+    LineHandler(write).install(logging.WARNING if quiet else logging.INFO)
 
 
 @dataclass

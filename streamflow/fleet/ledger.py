@@ -72,7 +72,11 @@ class Ledger:
             )
 
     def _file(self, copy: Copy) -> Path:
-        files = [copy.spec.path.absolute(), *copy.inputs, *(output.file for output in copy.outputs)]
+        files = [
+            copy.spec.folders[0] / copy.spec.path.name,
+            *copy.inputs,
+            *(output.file for output in copy.outputs),
+        ]
         return self._folder / f"{_digest([copy.name, *map(str, files)])}.json"
 
 
