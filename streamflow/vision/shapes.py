@@ -58,8 +58,7 @@ def anchors(boxes: Boxes, anchor: Anchor, size: tuple[int, int]) -> Points:
     points = centres(boxes).astype(np.float64)
     if anchor == "bottom":
         points[:, 1] = boxes[:, 3]
-    inside: Points = points.clip(1e-3, np.subtract(size, 1e-3))
-    return inside
+    return np.asarray(points.clip(1e-3, np.subtract(size, 1e-3)), np.float64)
 
 
 def depths(points: Points, corners: Points) -> Points:
@@ -71,7 +70,8 @@ def depths(points: Points, corners: Points) -> Points:
     below = offsets[..., 1] >= 0
     spans = below != np.roll(below, -1, axis=1)
     left = (edges[:, 0] * offsets[..., 1] > edges[:, 1] * offsets[..., 0]) == below
-    return np.where((spans & left).sum(1) % 2, distance, -distance)
+    signed: Points = np.where((spans & left).sum(1) % 2, distance, -distance)
+    return signed
 
 
 def inward(ends: Points) -> Points:
