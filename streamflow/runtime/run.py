@@ -14,7 +14,7 @@ from typing import Any
 import anyio
 
 from streamflow.core.clock import current_clock
-from streamflow.core.errors import GraphError
+from streamflow.core.errors import Closed, GraphError
 from streamflow.graph.plan import Plan
 from streamflow.graph.stream import Node, Stream
 from streamflow.runtime.bottleneck import bottleneck
@@ -183,6 +183,12 @@ class Run:
         self._unclosed -= 1
         if not self._unclosed:
             self._all_closed.set()
+
+    def failure(self) -> Exception | None:
+        """What a closing stage is told, so that a sink writes no empty file unless the run really had no items."""
+        if self.error is None and (self.never_started or not self.started.is_set()):
+            return Closed("The run was stopped before it started.")
+        return self.error
 
     def stop(self) -> None:
         self._wind_down(DRAIN, forced=True)

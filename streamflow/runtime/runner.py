@@ -48,9 +48,7 @@ class Runner:
         self.outlets: list[Outlet] = []
         self.inputs: Inputs | None = None
         self.gate: Gate | None = None
-        self.lifetime = (
-            Lifetime(node.stage, self.name, node.options, lambda: run.error) if node.stage else None
-        )
+        self.lifetime = Lifetime(node.stage, self.name, node.options, run.failure) if node.stage else None
         self.item: Packet[Any] | None = None
         """The item to blame for an exception."""
         self._opened = False

@@ -209,3 +209,26 @@ def test_work_on_anyios_threads_takes_no_virtual_time():
         await anyio.to_thread.run_sync(time.sleep, 0.002)
 
     assert simulate(blocking(sf.feed(range(3), every=1))).times == [0, 1, 2]
+
+
+@virtual
+async def test_a_sink_is_told_if_the_run_was_stopped_before_it_started():
+    outcomes = []
+
+    @sf.stage
+    class Opening:
+        def __init__(self, *, seconds):
+            self.seconds = seconds
+
+        async def __aenter__(self):
+            await anyio.sleep(self.seconds)
+
+        async def __call__(self, item): ...
+
+        async def __aexit__(self, kind, error, traceback):
+            outcomes.append(kind)
+
+    with anyio.move_on_after(1):
+        async with sf.start(Opening(Opening(Opening(sf.feed([1]), seconds=0), seconds=1.2), seconds=99)):
+            pytest.fail("It started.")
+    assert outcomes == [sf.Closed, sf.Closed]
