@@ -122,3 +122,7 @@ def test_a_fake_model_times_out_fails_and_hangs_on_cue():
     trace = simulate(infer(numbers(7), model=model, timeout=0.05, on_error="skip"))
     assert [packet.seq for packet in trace.packets] == [0, 2, 4]
     assert trace.report.drops == {"timeout": 3, "error": 1}
+
+
+def test_the_plugin_keeps_pytest_from_rewriting_modules_on_stages_threads():
+    assert "@pytest_ar" not in vars(sys.modules[Harness.__module__])
