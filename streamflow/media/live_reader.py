@@ -6,8 +6,10 @@
 Times are on the run's clock, and keep rising across connections.
 """
 
+import ctypes
 import logging
 import math
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from typing import Final, Generic, TypeVar
@@ -45,6 +47,12 @@ def network(url: str) -> Address:
     else:
         options = {"analyzeduration": "1000000", "fpsprobesize": "0", "live_start_index": "-1"}
     return Address(f"{scheme}://{rest}", options=options)
+
+
+def _give_memory_back() -> None:
+    """glibc keeps the pages of an old connection's pictures, and the next one's rarely fit the holes."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 class LiveReader(Generic[T]):
@@ -157,6 +165,7 @@ class LiveReader(Generic[T]):
         self._connects += 1
         self._refused_since = math.inf
         decoder.note_hardware()
+        _give_memory_back()
 
     def _enter(self, state: str, level: int, happened: str) -> None:
         if state != self._state:
