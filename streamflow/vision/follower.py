@@ -76,7 +76,7 @@ class Follower:
             return Detections([], ids=[], size=now.size, age=inf)
         tracks, whole = self._tracker.tracks, self._trail[-1]
         boxes = clipped(whole, 1, 1)
-        show = self._believed() & (areas(boxes) > 0.2 * areas(whole))
+        show = self._believed() & (areas(boxes) > 0.4 * areas(whole))
         pixels = np.array(now.size * 2)
         return Detections(
             boxes[show] * pixels,
@@ -176,7 +176,7 @@ class Follower:
         prior = np.zeros_like(boxes)
         prior[old] = expected[kept[rows[old]]]
         doubt = tracks["doubt"][rows]
-        jitter = (0.65 / found.scores.clip(0.5, 1)) ** 4  # A surer detection is a better placed one, too.
+        jitter = (0.65 / found.scores.clip(0.5, 1)) ** 2  # A surer detection is a better placed one, too.
         gain = np.where(old, doubt / (doubt + jitter), 1)
         nudge = gain[:, None] * (boxes - prior)
         self._trail[:, rows] += nudge
