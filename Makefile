@@ -18,7 +18,9 @@ lint: $(VENV)/.develops
 	$(BIN)/lint-imports
 	$(BIN)/flake8-async $$(find streamflow apps -name '*.py')
 
+# trackeval's own requirements would replace the headless OpenCV.
 bench: $(VENV)/.develops
+	$(BIN)/python -m pip install --quiet --no-deps scipy trackeval
 	$(BIN)/python -m benchmarks $(TOPICS)
 
 $(BIN)/python:

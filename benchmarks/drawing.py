@@ -82,7 +82,7 @@ def compare(width: int, height: int, count: int) -> Iterator[Figure]:
         follower.shown()
 
     for name, ours, by_hand in (
-        ("draw", lambda n: painter(clip[n][0], n / 10, [clip[n][1]]), partial(draw_by_hand, clip)),
+        ("draw", lambda n: painter(clip[n][0], n / 10, [clip[n][1]]).rgb(), partial(draw_by_hand, clip)),
         ("blur", lambda n: censor(clip[n][0], n / 10, packets[n]), partial(blur_by_hand, clip)),
         ("follow", follow, partial(follow_by_hand, clip, {})),
         ("motion", lambda n: gate(clip[n][0], n / 10), None),

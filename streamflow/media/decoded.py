@@ -49,8 +49,14 @@ class DecodedFrame(Frame):
     def rgb(self) -> Pixels:
         with self._lock:
             if self._converted is None:
-                self._converted = self._by_ffmpeg(self.width, self.height, "rgb24")
+                self._converted = frozen(self.editable())
             return self._converted
+
+    def editable(self) -> Pixels:
+        if self._converted is not None:
+            return self._converted.copy()
+        pixels = self._by_ffmpeg(self.width, self.height, "rgb24")
+        return pixels.copy() if self.picture.format.name == "rgb24" else pixels  # Then nothing was converted.
 
     def resized(self, width: int, height: int) -> Pixels:
         if (width, height) == (self.width, self.height):
@@ -58,17 +64,19 @@ class DecodedFrame(Frame):
         if 2 * width * height > self.width * self.height or self.picture.interlaced_frame:
             return super().resized(width, height)
         if not self._planar:
-            return self._by_ffmpeg(width, height, "rgb24")
+            return frozen(self._by_ffmpeg(width, height, "rgb24"))
         size = self._stored(width, height)
         luma, *chroma = map(_array, self.picture.planes)
         yuv = cv2.merge([scale(luma, *size), *(_scale_chroma(plane, *size) for plane in chroma)])
-        return self._upright(cv2.transform(yuv, _to_rgb(_WEIGHTS[self.picture.colorspace], self._full)))
+        return frozen(
+            self._upright(cv2.transform(yuv, _to_rgb(_WEIGHTS[self.picture.colorspace], self._full)))
+        )
 
     def grey(self, width: int, height: int) -> Pixels:
         if not self._planar:
-            return self._by_ffmpeg(width, height, "gray", dst_color_range=ColorRange.JPEG)
+            return frozen(self._by_ffmpeg(width, height, "gray", dst_color_range=ColorRange.JPEG))
         luma = scale(_array(self.picture.planes[0]), *self._stored(width, height))
-        return self._upright(luma if self._full else cv2.LUT(luma, _FULL_RANGE))
+        return frozen(self._upright(luma if self._full else cv2.LUT(luma, _FULL_RANGE)))
 
     def _stored(self, width: int, height: int) -> tuple[int, int]:
         return (height, width) if self._transposed else (width, height)
@@ -76,7 +84,7 @@ class DecodedFrame(Frame):
     def _upright(self, pixels: NDArray[Any]) -> Pixels:
         if self._transposed:
             pixels = cv2.transpose(pixels)
-        return frozen(pixels if self._flip is None else np.asarray(cv2.flip(pixels, self._flip)))
+        return np.ascontiguousarray(pixels if self._flip is None else cv2.flip(pixels, self._flip))
 
     def _by_ffmpeg(self, width: int, height: int, format: str, **colour: Any) -> Pixels:
         picture, size = self.picture, self._stored(width, height)

@@ -16,7 +16,8 @@ class Draw:
     """Draw results on a copy of the frame: boxes, keypoints, masks, classes, events, and any other as text.
 
     Give it any number of overlays, plain or through `latest()` or `unseen()`. An overlay that comes from a
-    `zone` or a `line` draws that shape too, with its counts.
+    `zone` or a `line` draws that shape too, with its counts. The drawing is done when the pixels are first
+    asked for, so a `preview` that nobody watches costs nothing.
 
     - `labels`: write each object's label, with its id or else its score.
     - `zones`: more zones to draw, each a list of [x, y] corners in 0-1.
@@ -104,5 +105,5 @@ def _check_blur(node: Node) -> None:
             pending += source.inputs
 
 
-draw = stage(Draw, name="draw", check=_check_draw)
+draw = stage(Draw, name="draw", inline=True, check=_check_draw)
 blur = stage(Blur, name="blur", check=_check_blur)

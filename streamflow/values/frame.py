@@ -1,5 +1,7 @@
 """One picture of a stream."""
 
+import threading
+from collections.abc import Callable
 from typing import Final
 
 import numpy as np
@@ -60,6 +62,14 @@ class Frame:
 
         return frozen(scale(np.asarray(cv2.cvtColor(self.rgb(), cv2.COLOR_RGB2GRAY)), width, height))
 
+    def editable(self) -> Pixels:
+        """The pixels in a writable array of the caller's own. Cheaper than copying `rgb()`."""
+        return self.rgb().copy()
+
+    def painted(self, paint: Callable[[Pixels], None]) -> "Frame":
+        """A frame as `paint` leaves a copy of this one's pixels. It is called if and when they are asked for."""
+        return _Painted(self, paint)
+
     def with_pixels(self, rgb: Pixels) -> "Frame":
         """A frame with other pixels and the same sound. It takes `rgb` over, without a copy.
 
@@ -74,3 +84,20 @@ class Frame:
 
     def __repr__(self) -> str:
         return f"<Frame {self.width}×{self.height}>"
+
+
+class _Painted(Frame):
+    __slots__ = ("_lock", "_pending")
+
+    def __init__(self, base: Frame, paint: Callable[[Pixels], None]) -> None:
+        self.width, self.height, self.coded, self.sound = base.width, base.height, None, base.sound
+        self._pending: tuple[Frame, Callable[[Pixels], None]] | None = base, paint
+        self._lock = threading.Lock()
+
+    def rgb(self) -> Pixels:
+        with self._lock:
+            if self._pending:
+                base, paint = self._pending
+                paint(pixels := base.editable())
+                self._rgb, self._pending = frozen(pixels), None
+        return self._rgb

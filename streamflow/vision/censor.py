@@ -31,7 +31,7 @@ class Censor:
         if found is None:
             return frame.with_pixels(np.full((frame.height, frame.width, 3), COVER, np.uint8))
         boxes = self._follower.swept()
-        picture = frame.rgb().copy() if len(boxes) else frame.rgb()
+        picture = frame.editable() if len(boxes) else frame.rgb()
         boxes = around(centres(boxes), sides(boxes) * (1 + 2 * self._margin))
         for x1, y1, x2, y2 in clipped(boxes, frame.width, frame.height).tolist():
             _smear(picture[floor(y1) : ceil(y2), floor(x1) : ceil(x2)])

@@ -25,42 +25,32 @@ class Painter:
         self._recent: deque[Event] = deque(maxlen=4)
 
     def __call__(self, frame: Frame, time: float, overlays: Iterable[object]) -> Frame:
+        """The frame with its overlays, which are drawn only if something looks at it."""
         values = list(_flattened(overlays))
-        canvas = Canvas(frame.rgb().copy())
+        for value in values:
+            if isinstance(value, Event):
+                self._remember(value)
+        values += [_in_words(event) for event in self._recent if time - event.time < _LINGER]
+        captions = [shape.name + shape.tally for shape in self._shapes]
+        return frame.painted(lambda picture: self._paint(Canvas(picture), values, captions))
+
+    def _paint(self, canvas: Canvas, values: Sequence[object], captions: Sequence[str]) -> None:
         for value in values:
             if isinstance(value, Mask):  # Beneath everything else.
                 canvas.mask(value, self._labels)
-            elif isinstance(value, Event):
-                self._remember(value)
-        for number, shape in enumerate(self._shapes):
+        for number, (shape, caption) in enumerate(zip(self._shapes, captions, strict=True)):
             paint = canvas.line if len(shape.points) == 2 else canvas.zone
-            paint(shape.points, colour_of(4 + number), shape.name + shape.tally)
+            paint(shape.points, colour_of(4 + number), caption)
         for value in values:
-            self._paint(canvas, value)
-        for event in self._recent:
-            if time - event.time < _LINGER:
-                data = event.data
-                words = data.get("label"), data.get("id"), event.kind, data.get("direction")
-                canvas.note(f"{event.name}: " + " ".join(str(word) for word in words if word is not None))
-        return frame.with_pixels(canvas.picture)
-
-    def _paint(self, canvas: Canvas, value: object) -> None:
-        match value:
-            case (Detections() as found) | Crops(found=found):
-                canvas.boxes(found, self._labels)
-            case Keypoints():
-                canvas.keypoints(value)
-            case Classes():
-                canvas.classes(value)
-            case Frame():
-                if value:
-                    canvas.note("motion")
-            case Mask() | Event() | None | "":
-                pass
-            case float() | np.floating():
-                canvas.note(f"{value:.4g}")
-            case _:
-                canvas.note(str(value))
+            match value:
+                case (Detections() as found) | Crops(found=found):
+                    canvas.boxes(found, self._labels)
+                case Keypoints():
+                    canvas.keypoints(value)
+                case Classes():
+                    canvas.classes(value)
+                case str() if value:
+                    canvas.note(value)
 
     def _remember(self, event: Event) -> None:
         if event in self._recent:  # latest() gives the same one again and again.
@@ -75,9 +65,22 @@ class Painter:
                 shape.tally = f": {event.data['count']}"
 
 
+def _in_words(event: Event) -> str:
+    words = event.data.get("label"), event.data.get("id"), event.kind, event.data.get("direction")
+    return f"{event.name}: " + " ".join(str(word) for word in words if word is not None)
+
+
 def _flattened(values: Iterable[object]) -> Iterator[object]:
+    """Each overlay as a value that cannot change before it is drawn: one of our own, or text."""
     for value in values:
-        if isinstance(value, tuple | list):
-            yield from _flattened(value)
-        else:
-            yield str(value) if isinstance(value, np.ndarray) else value
+        match value:
+            case Detections() | Crops() | Keypoints() | Classes() | Mask() | Event() | None:
+                yield value
+            case tuple() | list():
+                yield from _flattened(value)
+            case Frame():
+                yield "motion" if value else ""
+            case float() | np.floating():
+                yield f"{value:.4g}"
+            case _:
+                yield str(value)

@@ -83,3 +83,20 @@ def test_event_lingers_and_its_counts_stay_on_the_line():
     assert inked(painter=painter, time=1)[:, :100].any()
     assert not inked(painter=painter, time=3)[:, :100].any()
     assert door.tally == ": 2 in, 1 out"
+
+
+def test_nothing_is_drawn_until_the_pixels_are_asked_for_and_then_as_it_was():
+    class Watched(Frame):
+        reads = 0
+
+        def rgb(self):
+            Watched.reads += 1
+            return super().rgb()
+
+    frame, changing = Watched(np.zeros((120, 320, 3), np.uint8)), {"n": 1}
+    late = Painter()(frame, 0, [BOX, changing])
+    assert Watched.reads == 0
+    at_once = Painter()(frame, 0, [BOX, changing]).rgb()
+    changing["n"] = 2
+    assert np.array_equal(late.rgb(), at_once)
+    assert not frame.rgb().any()
