@@ -32,7 +32,7 @@ def test_the_cascade_script(zoo, monkeypatch, capsys):
 
 def test_the_mesh_stays_on_one_face(zoo):
     frames = first_seconds(zoo / "video/signer.mkv", 1)
-    app = sf.load(ROOT / "configs/face_mesh.yaml", replace={"frames": frames})
+    app = sf.load(ROOT / "configs/face-mesh.yaml", replace={"frames": frames})
 
     @sf.stage
     def judge(frame, faces, mesh, shown):

@@ -5,7 +5,7 @@ import streamflow as sf
 from tests.support.broker import Mosquitto, Subscriber
 from tests.support.outputs import first_seconds
 
-APP = Path(__file__).parents[2] / "configs" / "door_counter.yaml"
+APP = Path(__file__).parents[2] / "configs" / "door-counter.yaml"
 
 
 def test_counts_reach_home_assistant_and_outlast_a_restart(data, program, tmp_path, monkeypatch):

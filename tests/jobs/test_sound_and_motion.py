@@ -9,7 +9,7 @@ from streamflow.testing import simulate
 from tests.support.clips import make_clip, make_sound
 from tests.support.hook import HookServer
 
-APP = Path(__file__).parents[2] / "configs" / "sound_and_motion.yaml"
+APP = Path(__file__).parents[2] / "configs" / "sound-and-motion.yaml"
 
 
 @pytest.fixture

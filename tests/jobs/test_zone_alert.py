@@ -5,7 +5,7 @@ import streamflow as sf
 from streamflow.stages import detect, video
 from tests.support.outputs import video_packets
 
-APP = Path(__file__).parents[2] / "configs" / "zone_alert.yaml"
+APP = Path(__file__).parents[2] / "configs" / "zone-alert.yaml"
 
 
 def test_each_visitor_gives_an_alert_a_snapshot_and_a_copied_clip(data, tmp_path, monkeypatch, capsys):

@@ -1,5 +1,5 @@
 # Counts people in and out, keeps the counts over restarts, and shows them in Home Assistant.
-#   MQTT_URL=mqtt://user:password@homeassistant.local streamflow run configs/door_counter.yaml --source rtsp://camera/stream
+#   MQTT_URL=mqtt://user:password@homeassistant.local streamflow run configs/door-counter.yaml --source rtsp://camera/stream
 version: 1
 stages:
   frames: {use: video, source: "${CAMERA_URL:-0}"}

@@ -1,5 +1,5 @@
 # Prints an alert, and keeps a snapshot and a clip, when a person enters a zone. The detector idles while nothing moves.
-#   streamflow run configs/zone_alert.yaml --source rtsp://camera/stream
+#   streamflow run configs/zone-alert.yaml --source rtsp://camera/stream
 version: 1
 stages:
   frames: {use: video, source: "${CAMERA_URL:-0}"}

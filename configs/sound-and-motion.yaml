@@ -1,6 +1,6 @@
 # Calls a webhook when a sound and motion come within 5 s of each other, and when the microphone dies.
 #   CAMERA_URL=rtsp://camera/stream SOUND_URL=rtsp://camera/stream HOOK_URL=https://example.com/hook \
-#     streamflow run configs/sound_and_motion.yaml
+#     streamflow run configs/sound-and-motion.yaml
 version: 1
 stages:
   frames: {use: video, source: "${CAMERA_URL:-0}"}

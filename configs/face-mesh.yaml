@@ -1,6 +1,6 @@
 # A mesh of 468 points on every face, in a browser.
-#   streamflow run configs/face_mesh.yaml
-#   streamflow run configs/face_mesh.yaml --source talk.mp4 --realtime
+#   streamflow run configs/face-mesh.yaml
+#   streamflow run configs/face-mesh.yaml --source talk.mp4 --realtime
 version: 1
 stages:
   frames: {use: video, source: "${CAMERA_URL:-0}"}
