@@ -12,7 +12,7 @@ from streamflow.core.errors import Closed, Error, GraphError
 from streamflow.graph.stream import Stream
 from streamflow.runtime.context import current
 from streamflow.runtime.feed import Inlet
-from streamflow.runtime.readers import BACKLOG, Answers, Backlog, Packets
+from streamflow.runtime.readers import Answers, Backlog, Packets
 from streamflow.runtime.report import Report
 from streamflow.runtime.run import Run
 
@@ -36,7 +36,7 @@ class Pipeline:
         backlog = self._backlogs.pop(stream, None)
         if backlog and backlog.lost and not self._run.live:
             raise Error(
-                f"More than {BACKLOG} items of {stream.node.label!r} went by before packets() was called. "
+                f"Items of {stream.node.label!r} went by before packets() was called. "
                 "Call it at the start of the `async with` block."
             )
         reader = Packets(self._run, stream, backlog.claim() if backlog else [], self._attend)
@@ -78,8 +78,15 @@ class Pipeline:
         return self._run.report()
 
     async def wait(self) -> Report:
-        """Wait for the run to end. Raises its `StageError` if it failed."""
-        self._attend()
+        """Wait for the run to end. Raises its `StageError` if it failed.
+
+        From here on, nothing is kept for a later `packets()`.
+        """
+        for backlog in self._backlogs.values():
+            backlog.give_up_soon()
+        return await self._outcome()
+
+    async def _outcome(self) -> Report:
         await self._run.done.wait()
         if self._run.error:
             raise self._run.error
@@ -91,7 +98,7 @@ class Pipeline:
         for reader in self._readers:
             reader.let_go()
         self._run.stop()
-        return _Later(self.wait)
+        return _Later(self._outcome)
 
     def _attend(self) -> None:
         if not self._attended:

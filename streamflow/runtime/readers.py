@@ -51,8 +51,13 @@ class Backlog:
     def hurry(self) -> None:
         self.patient = False
         if self._timer:
+            self.give_up_soon()
+
+    def give_up_soon(self) -> None:
+        """Give up, unless a task that has just been started claims it first."""
+        if self._timer:
             self._timer.cancel()
-            self._timer = asyncio.get_running_loop().call_later(0, self.give_up)
+        self._timer = asyncio.get_running_loop().call_later(0.001, self.give_up)
 
     def give_up(self) -> None:
         self.lost = True

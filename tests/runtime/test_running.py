@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 
 import anyio
 import psutil
@@ -262,3 +263,17 @@ def test_the_trace_has_a_span_for_each_item_and_never_replaces_a_file(tmp_path):
     assert [e["name"] for e in events if e["ph"] == "i"] == ["dropped: superseded"]
     with pytest.raises(sf.OutputError, match="exists"):
         simulate(stream, trace=path)
+
+
+@virtual
+async def test_a_run_that_is_only_waited_for_keeps_no_values():
+    alive, counts = weakref.WeakSet(), []
+
+    def make(_):
+        counts.append(len(alive))
+        alive.add(value := threading.Event())
+        return value
+
+    async with sf.start(apply(sf.feed(range(20), every=0.1), function=make)) as pipeline:
+        await pipeline.wait()
+    assert max(counts) <= 1
