@@ -23,8 +23,7 @@ _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg"
 _FILES = {file.name: file.read_bytes() for file in (files("streamflow.web") / "static").iterdir()}
 _HEADERS = {
     "cache-control": "no-store",
-    # The page evaluates nothing, but the tools that test or drive a browser do.
-    "content-security-policy": "default-src 'self' 'unsafe-eval'; img-src 'self' blob:",
+    "content-security-policy": "default-src 'self'; img-src 'self' blob:",
     "cross-origin-resource-policy": "same-origin",
     "referrer-policy": "no-referrer",
     "x-content-type-options": "nosniff",
