@@ -87,6 +87,10 @@ class Context:
             key: redact(fact) if isinstance(fact, str) else fact for key, fact in facts.items()
         }
 
+    async def has_more(self) -> bool:
+        """Whether another item follows this one. It waits until that is known."""
+        return (inputs := self._run.runners[self.node].inputs) is not None and await inputs.channels[0].wait()
+
     def output(self, path: str | Path) -> Path:
         """Where to write a file: `path`, or in a replay a place that spares the live app's files."""
         return self._run.script.output(Path(path)) if self._run.script else Path(path)
