@@ -13,10 +13,11 @@ import streamflow as sf
 from benchmarks.figures import DATA, Figure
 from streamflow.stages import video
 from streamflow.tasks.card import Card, Invoke, Task
-from streamflow.tasks.classifier import PictureClassifier, Ranking, SoundClassifier
+from streamflow.tasks.classifier import PictureClassifier, Ranking
 from streamflow.tasks.decoding import Decoding
 from streamflow.tasks.detector import Detector
 from streamflow.tasks.landmarks import Landmarks
+from streamflow.tasks.listener import SoundClassifier
 from streamflow.tasks.metadata import read_metadata
 from streamflow.tasks.picture import Stated
 from streamflow.tasks.placement import Placement

@@ -55,7 +55,7 @@ def _tensors(specs: Specs) -> Iterator[str]:
 def _stated(file: File, facts: Facts) -> dict[str, list[str]]:
     fields = {**facts.metadata, **read_metadata(file.content, facts.metadata).to_plain()}
     labels = fields.pop("labels", ())
-    listing = click.wrap_text(", ".join(labels[:_MOST_LABELS]) + ", …" * (len(labels) > _MOST_LABELS), 100)
+    listing = click.wrap_text("; ".join(labels[:_MOST_LABELS]) + "; …" * (len(labels) > _MOST_LABELS), 100)
     return {
         "Metadata": [shorten(f"{key}: {value}", 200, placeholder="…") for key, value in fields.items()],
         f"Labels ({len(labels)})": [listing],

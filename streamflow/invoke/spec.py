@@ -87,10 +87,10 @@ def parse_shape(shape: Iterable[int]) -> Shape:
 
 
 def parse_specs(given: Iterable[Any] | None, role: str) -> Specs:
-    """Specs from what users write: `TensorSpec`s, `(shape, dtype)` pairs, mappings or example arrays."""
+    """Specs from what users write: `TensorSpec`s, `([name,] shape, dtype)`, mappings or example arrays."""
     try:
         return tuple(_parse_spec(one, f"{role}{number}") for number, one in enumerate(given or ()))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, LookupError) as error:
         raise OptionError(
             f"{role}s= takes a (shape, dtype) pair for each {role}, as in [((1, 224, 224, 3), 'uint8')]; "
             f"got {given!r}."
@@ -103,7 +103,7 @@ def _parse_spec(one: Any, name: str) -> TensorSpec:
     elif isinstance(one, np.ndarray):
         one = TensorSpec(name, one.shape, one.dtype)
     elif not isinstance(one, TensorSpec):
-        one = TensorSpec(name, *one)
+        one = TensorSpec(*one) if isinstance(one[0], str) else TensorSpec(name, *one)
     return TensorSpec(
         one.name,
         tuple(-1 if length is None else index(length) for length in one.shape),

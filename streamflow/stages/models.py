@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamflow.core.packet import Gap
 from streamflow.graph.stage import Stage, stage
-from streamflow.stages.serving import ModelOption, ModelStage, check_options, upstream_option
+from streamflow.stages.serving import LabelsOption, ModelOption, ModelStage, check_options, upstream_option
 from streamflow.values.classes import Classes
 from streamflow.values.crops import Crops
 from streamflow.values.detections import Detections
@@ -21,8 +21,6 @@ from streamflow.values.mask import Mask
 if TYPE_CHECKING:
     from streamflow.tasks.card import Card, Task
     from streamflow.tasks.picture import Stated
-
-LabelsOption = Sequence[str] | str | Path | None
 
 
 @dataclass(kw_only=True, eq=False)
@@ -111,7 +109,8 @@ class Classify(_PictureStage):
     """Names what is in each picture or sound, as `Classes`, best first.
 
     Crops give `Detections` instead: the same boxes and ids, each with its best label. Sound is gathered
-    until the model's window is full, with gaps meanwhile; put `window` first for windows that overlap.
+    until the model's window is full or the stream ends, with gaps meanwhile; put `window` first for
+    windows that overlap.
 
     - `model`: a path, a name in the zoo (`imagenet`, `yamnet`), `hf://owner/repo/file`, or a callable.
     - `top_k`: the most classes that are reported.
@@ -130,7 +129,8 @@ class Classify(_PictureStage):
     activation: Literal["softmax", "sigmoid", "none"] | None = None
 
     def _task(self, card: "Card") -> "Task":
-        from streamflow.tasks.classifier import PictureClassifier, Ranking, SoundClassifier, takes_sound
+        from streamflow.tasks.classifier import PictureClassifier, Ranking
+        from streamflow.tasks.listener import SoundClassifier, takes_sound
 
         ranking = Ranking(card, self.top_k, self.threshold, self.only, self.labels, self.activation)
         if takes_sound(card):

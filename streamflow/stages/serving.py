@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from streamflow.tasks.card import Card, Task
 
 ModelOption = str | Path | Callable[..., Any]
+LabelsOption = Sequence[str] | Mapping[int, str] | str | Path | None
 
 _FIRST_CALL_TIMEOUT = 60.0  # A device may compile the model then.
 _SETTINGS = ("accelerator", "delegate", "isolate", "replicas", "threads", "inputs", "outputs")
@@ -118,11 +119,21 @@ class ModelStage(ABC):
         loaded, self._last = self._loaded, item
         loaded.users += 1
         try:
-            return await loaded.pool.run(partial(loaded.task, item=item), timeout=self.timeout)
+            answer = await loaded.pool.run(partial(loaded.task, item=item), timeout=self.timeout)
+            if loaded.task.has_rest and await self._has_ended():
+                return await loaded.pool.run(loaded.task.finish, timeout=self.timeout)
+            return answer
         finally:
             loaded.users -= 1
             if loaded.unused and not loaded.users:
                 loaded.unused.set()
+
+    async def _has_ended(self) -> bool:
+        """Whether no item will follow. A live run cannot wait to find out, and a replay does as it did."""
+        run, more = self._context, True
+        with anyio.move_on_after(0 if run.live and not run.replaying else None):
+            more = await run.has_more()
+        return not more and bool(run.recall(lambda: "" if run.replaying else "ended"))
 
     def _serve(self, loaded: _Loaded) -> None:
         self._loaded = loaded

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamflow.graph.ports import In, Out
 from streamflow.graph.stage import stage
 from streamflow.runtime.context import context
-from streamflow.stages.serving import check_options, upstream_option
+from streamflow.stages.serving import LabelsOption, check_options, upstream_option
 from streamflow.values.detections import Detections
 from streamflow.values.frame import Frame
 
@@ -78,9 +78,9 @@ class Window:
             for full in self._windows.push(packet.value):
                 filled = True
                 await out.send(full, time=time)
-        if (rest := self._windows.rest()) is not None:
+        if self._windows.has_rest:
             if self._pad:
-                await out.send(rest, time=time)
+                await out.send(self._windows.rest(), time=time)
             elif not filled:
                 log.warning(
                     "%s: the stream ended before one window was full. Set pad=True to send it.",
@@ -105,7 +105,7 @@ class Decode:
         threshold: float = 0.5,
         iou: float = 0.45,
         only: Sequence[str] | None = None,
-        labels: Sequence[str] | str | Path | None = None,
+        labels: LabelsOption = None,
         format: str | Callable[..., Any] | None = None,
         priors: str | Path | None = None,
         size: int | tuple[int, int] | None = None,

@@ -72,6 +72,15 @@ class Task(ABC):
     @abstractmethod
     def __call__(self, invoke: Invoke, item: Any) -> Any: ...
 
+    @property
+    def has_rest(self) -> bool:
+        """Whether it holds a part of its items that no answer has covered yet."""
+        return False
+
+    def finish(self, invoke: Invoke) -> Any:
+        """The last item's answer again, now covering that rest, since no more will come."""
+        raise NotImplementedError
+
 
 def shapes_of(arrays: Sequence[Array]) -> tuple[Shape, ...]:
     return tuple(array.shape for array in arrays)

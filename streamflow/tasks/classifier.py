@@ -1,29 +1,17 @@
-"""Names what is in a picture, in each crop of it, or in a sound."""
+"""Names what is in a picture, or in each crop of it."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
-from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
 from streamflow.core.errors import OptionError
-from streamflow.core.packet import SKIP, Gap
 from streamflow.invoke.loading import check_count
-from streamflow.tasks.card import (
-    Array,
-    Card,
-    Invoke,
-    Shape,
-    Task,
-    are_probabilities,
-    shapes_of,
-    sigmoid,
-)
-from streamflow.tasks.labels import Labels, class_numbers, fit_labels, is_background, read_labels
+from streamflow.tasks.card import Array, Card, Invoke, Shape, Task, are_probabilities, shapes_of, sigmoid
+from streamflow.tasks.labels import Labels, LabelSource, class_numbers, fit_labels, is_background, read_labels
 from streamflow.tasks.picture import Habits, PictureInput, Stated, frame_of, regions
-from streamflow.tasks.windows import Windows
 from streamflow.values.classes import Classes
 from streamflow.values.crops import Crops
 from streamflow.values.detections import Detections
@@ -43,7 +31,7 @@ class Ranking:
         top_k: int = 5,
         threshold: float = 0.0,
         only: str | Sequence[str] | None = None,
-        labels: Path | str | Sequence[str] | None = None,
+        labels: LabelSource | None = None,
         activation: Activation | None = None,
     ) -> None:
         check_count("top_k", top_k)
@@ -64,9 +52,7 @@ class Ranking:
         own = self._card.metadata.labels
         background = is_background(own[0]) if own else count == _IMAGENET_WITH_BACKGROUND
         labels = fit_labels(self._labels, count, background=background)
-        return labels, np.arange(count) if self._only is None else np.array(
-            class_numbers(self._only, labels), int
-        )
+        return labels, np.array(range(count) if self._only is None else class_numbers(self._only, labels))
 
     def scores(self, outputs: Sequence[Array]) -> Array:
         """A probability for each class."""
@@ -122,56 +108,3 @@ class PictureClassifier(Task):
             scores=[answer.score for answer in answers],
             size=(frame.width, frame.height),
         )
-
-
-def takes_sound(card: Card) -> bool:
-    """Whether the model's one input is a row of numbers."""
-    return (
-        len(card.inputs) == 1
-        and len(card.inputs[0].shape) in (1, 2)
-        and card.inputs[0].shape[:-1] in ((), (1,), (-1,))
-    )
-
-
-class SoundClassifier(Task):
-    """Gathers sound until the model's window is full. An item that fills several gets their mean."""
-
-    takes = "sound"
-    remembers = True
-
-    def __init__(self, card: Card, ranking: Ranking, rate: int | None = None) -> None:
-        if rate and card.metadata.sample_rate not in (None, rate):
-            raise OptionError(
-                f"{card.name} hears {card.metadata.sample_rate} samples a second, but gets {rate}. "
-                f"Set audio's rate={card.metadata.sample_rate}."
-            )
-        self._card, self._ranking, self._spec = card, ranking, card.inputs[0]
-        length = self._spec.shape[-1]
-        self._windows = Windows(length) if length > 0 else None
-
-    def open(self, invoke: Invoke) -> None:
-        if self._windows:
-            self._ranking.names(self._card.output_shapes(invoke, self._spec.zeros()))
-
-    def __call__(self, invoke: Invoke, item: Any) -> Classes | Gap:
-        if (
-            not isinstance(item, np.ndarray)
-            or item.dtype.kind != "f"
-            or item.size != max(item.shape, default=0)
-        ):
-            raise OptionError(
-                f"{self._card.name} takes mono sound: float arrays from −1 to 1, as audio gives."
-            )
-        windows = self._windows.push(item.ravel()) if self._windows else [item.ravel()]
-        if not windows:
-            return SKIP
-        scores = [self._ranking.scores(invoke(self._tensor(window))) for window in windows]
-        return self._ranking.best(np.mean(scores, axis=0))
-
-    def _tensor(self, samples: Array) -> Array:
-        spec = self._spec
-        if spec.quantization:
-            limits = np.iinfo(spec.dtype)
-            scale, zero = spec.quantization
-            samples = np.rint(samples / scale + zero).clip(limits.min, limits.max)
-        return samples.astype(spec.dtype, copy=False).reshape(*[1] * (len(spec.shape) - 1), -1)

@@ -14,7 +14,7 @@ from streamflow.tasks.card import Array, Card, Shape, shapes_of
 from streamflow.tasks.decoders.family import Candidates, Clues, Decoder
 from streamflow.tasks.decoders.registry import recogniser
 from streamflow.tasks.decoders.ssd import read_priors
-from streamflow.tasks.labels import Labels, class_numbers, fit_labels, read_labels
+from streamflow.tasks.labels import Labels, LabelSource, class_numbers, fit_labels, read_labels
 from streamflow.tasks.placement import Placement, Size
 from streamflow.tasks.suppression import best_first, suppress
 from streamflow.values.detections import Detections
@@ -43,7 +43,7 @@ class Decoding:
         threshold: float = 0.5,
         iou: float = 0.45,
         only: str | Sequence[str] | None = None,
-        labels: Path | str | Sequence[str] | None = None,
+        labels: LabelSource | None = None,
         format: str | Callable[..., Any] | None = None,
         priors: Path | str | Array | None = None,
     ) -> None:

@@ -75,7 +75,7 @@ class Inference(Task):
             invoke(*self._with_held([spec.zeros() for spec in self._free]))
 
     def __call__(self, invoke: Invoke, item: Any) -> Tensors:
-        values = list(item) if isinstance(item, tuple) else [item]
+        values = list(item) if self._are_several(item) else [item]
         if self._heard is not None and len(values) == 1:
             values = [self._in_context(self._heard, np.ravel(values[0]))]
         if self._held and len(values) != len(self._free):
@@ -89,6 +89,12 @@ class Inference(Task):
             output.setflags(write=False)
         self._held.update({taker: outputs[giver] for taker, giver in self._feedback.items()})
         return Tensors(outputs, self._card)
+
+    def _are_several(self, item: Any) -> bool:
+        """Whether it has a tensor for each input. Plain numbers in a row, as from `window`, make one."""
+        if isinstance(item, tuple | list) and any(isinstance(one, np.ndarray) for one in item):
+            return True
+        return isinstance(item, tuple) and len(self._free) != 1
 
     def _with_held(self, free: list[Array]) -> list[Array]:
         rest = iter(free)

@@ -1,13 +1,14 @@
 """Names for a model's class numbers."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from streamflow.core.errors import OptionError, did_you_mean
 
 Labels = tuple[str, ...]
+LabelSource = Path | str | Sequence[str] | Mapping[int, str]
 
 UNUSED = "???"
 _BACKGROUND = {UNUSED, "background", "bg", "unlabeled", "unlabelled", "dummy", "n/a"}
@@ -16,10 +17,10 @@ _FIELD = re.compile(r"""(\w+)\s*:\s*(\d+|"[^"]*"|'[^']*')""")
 _MAX_BYTES = 16 << 20
 
 
-def read_labels(source: Path | str | Sequence[str]) -> Labels:
-    """Labels from a list, a text file, a `.pbtxt` map, or YAML or JSON such as Ultralytics' `data.yaml`."""
+def read_labels(source: LabelSource) -> Labels:
+    """Labels from a list or a mapping; a text file; a `.pbtxt` map; or YAML or JSON such as `data.yaml`."""
     if not isinstance(source, Path | str):
-        return tuple(map(str, source))
+        return listed_labels(source, "labels=")
     path = Path(source).expanduser()
     try:
         if path.stat().st_size > _MAX_BYTES:
@@ -53,7 +54,7 @@ def parse_labels(text: str, name: str, blank: str | None = UNUSED) -> Labels:
     by_number = {int(match[1]): match[2] for match in numbered}
     # Labels such as "1 euro" and "2 euros" keep their numbers.
     if len(by_number) == len(written) and (0 in by_number or by_number.keys() >= {*range(1, 11)}):
-        return labels_from_mapping(by_number)
+        return listed_labels(by_number, name)
     if lines == written or lines[::2] == written:
         return tuple(written)
     if blank is None:
@@ -64,9 +65,18 @@ def parse_labels(text: str, name: str, blank: str | None = UNUSED) -> Labels:
     return tuple(line or blank for line in lines)
 
 
-def labels_from_mapping(names: Mapping[Any, Any]) -> Labels:
-    by_number = {int(number): str(label) for number, label in names.items()}
-    return tuple(by_number.get(number, UNUSED) for number in range(max(by_number) + 1))
+def listed_labels(names: Any, origin: str) -> Labels:
+    """Labels from a list, or from a mapping from class numbers."""
+    if isinstance(names, Mapping):
+        numbered = all(re.fullmatch(r"\d{1,6}", str(number)) for number in names)
+        by_number = {int(number): label for number, label in names.items()} if numbered else {}
+        names = [by_number.get(number, UNUSED) for number in range(max(by_number, default=-1) + 1)]
+    labels = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else []
+    if not labels or any(isinstance(label, list | dict) for label in labels):
+        raise OptionError(
+            f"{origin} holds no labels. It must be a list of names, or a mapping from class numbers to names."
+        )
+    return tuple(map(str, labels))
 
 
 def _structured(text: str, path: Path) -> Labels:
@@ -75,26 +85,21 @@ def _structured(text: str, path: Path) -> Labels:
 
     try:
         names = YAML(typ="base").load(text)
-        if isinstance(names, dict):
-            names = names.get("names", names.get("id2label", names))
-        if isinstance(names, list) and names:
-            return tuple(map(str, names))
-        return labels_from_mapping(names)
     except YAMLError as error:
         raise OptionError(f"The label file {path} is not valid YAML or JSON: {error}") from error
-    except (AttributeError, ValueError) as error:
-        raise OptionError(
-            f"{path} holds no labels: no list or mapping from class numbers, at the top or under `names`."
-        ) from error
+    if isinstance(names, dict):
+        names = names.get("names", names.get("id2label", names))
+    return listed_labels(names, str(path))
 
 
 def _label_map(text: str, path: Path) -> Labels:
     """TensorFlow's `item { id: 1 name: 'person' }`."""
     items = [dict(_FIELD.findall(item)) for item in re.split(r"\bitem\b", text)[1:]]
     try:
-        return labels_from_mapping({i["id"]: i.get("display_name", i["name"]).strip("'\"") for i in items})
-    except (KeyError, ValueError) as error:
+        names = {item["id"]: (item.get("display_name") or item["name"]).strip("'\"") for item in items}
+    except KeyError as error:
         raise OptionError(f"{path} is not a label map: each item needs an id and a name.") from error
+    return listed_labels(names, str(path))
 
 
 def is_background(label: str) -> bool:

@@ -3,20 +3,21 @@
 import ast
 import io
 import json
+import re
 import struct
 import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from enum import IntEnum
+from functools import reduce
 from typing import Any
 
 from streamflow.core.errors import ModelError
 from streamflow.tasks.flatbuffer import Table
-from streamflow.tasks.labels import labels_from_mapping, parse_labels
+from streamflow.tasks.labels import listed_labels, parse_labels
 
 _MAX_PACKED = 16 << 20
-_ULTRALYTICS_FILES = ("metadata.json", "temp_meta.txt", "meta.txt")
 _LABEL_FILE_TYPES = (2, 3)  # TENSOR_AXIS_LABELS, TENSOR_VALUE_LABELS
 _NORMALIZATION, _BOUNDING_BOX, _AUDIO = 1, 3, 4  # Members of the schema's unions
 
@@ -83,7 +84,7 @@ def _literal(text: str) -> Any:
 
 def _ultralytics(known: Metadata, fields: Mapping[str, Any]) -> Metadata:
     names = fields.get("names")
-    if not isinstance(names, dict | list):
+    if not names or not isinstance(names, dict | list):
         return known
     size, points, arguments = fields.get("imgsz"), fields.get("kpt_shape"), fields.get("args")
     if isinstance(size, int):
@@ -92,8 +93,8 @@ def _ultralytics(known: Metadata, fields: Mapping[str, Any]) -> Metadata:
     return replace(
         known,
         description=fields.get("description", known.description),
-        labels=labels_from_mapping(names) if isinstance(names, dict) else tuple(map(str, names)),
-        task=fields.get("task", "detect"),
+        labels=listed_labels(names, "The model's metadata"),
+        task=fields.get("task"),
         size=(int(size[-1]), int(size[0])) if size else None,
         end_to_end=True if with_nms else fields.get("end2end"),
         keypoints=(int(points[0]), int(points[1])) if points else None,
@@ -103,13 +104,19 @@ def _ultralytics(known: Metadata, fields: Mapping[str, Any]) -> Metadata:
 def _tflite(content: bytes) -> Metadata:
     model, files = Table.root(content), _packed_files(content)
     known = Metadata(classes=_post_processed_classes(model))
-    ultralytics = next(
-        (_literal(files.pop(name).decode()) for name in _ULTRALYTICS_FILES if name in files), None
-    )
+    # Ultralytics packs one mapping, under a name that changes between versions, and may call it a label file.
+    mappings = [_literal(files.pop(name).decode()) for name in list(files) if files[name].startswith(b"{")]
     for entry in model.tables(6):  # Model.metadata: a name and a buffer's number
         if entry.text(0) == "TFLITE_METADATA":
             known = _described(known, Table.root(_buffer(model, entry.number(1, "I"))), files)
-    return _ultralytics(known, ultralytics) if isinstance(ultralytics, dict) else known
+    lists = [name for name in files if re.search(r"(?i)label.*\.txt$", name)]
+    if known.labels is None and len(lists) == 1:  # Packed by hand, with nothing to point at it
+        known = replace(known, labels=_labels(files, lists[0]))
+    return reduce(_ultralytics, (fields for fields in mappings if isinstance(fields, dict)), known)
+
+
+def _labels(files: Mapping[str, bytes], name: str) -> tuple[str, ...]:
+    return parse_labels(files[name].decode("utf-8-sig"), name)
 
 
 def _buffer(model: Table, index: int) -> bytes:
@@ -156,7 +163,7 @@ def _described(known: Metadata, root: Table, files: Mapping[str, bytes]) -> Meta
             for file in tensor.tables(_Tensor.FILES):
                 name = file.text(0)
                 if known.labels is None and file.number(2, "b") in _LABEL_FILE_TYPES and name in files:
-                    known = replace(known, labels=parse_labels(files[name].decode("utf-8-sig"), name))
+                    known = replace(known, labels=_labels(files, name))
     return known
 
 

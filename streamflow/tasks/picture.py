@@ -137,9 +137,8 @@ class PictureInput:
         self._convert = Conversion(normalization, self._dtype, self._quantization)
         if self.size:
             choice = f"{card.name}: pictures go in at {show(self.size)}, {self.fit}, as {normalization}."
-            if (
-                _announced.setdefault(choice, mine := object()) is mine
-            ):  # Once, though many copies open at once
+            mine = object()
+            if _announced.setdefault(choice, mine) is mine:  # Once, though many copies open together.
                 log.info("%s", choice)
 
     def __call__(self, frame: Frame, region: Region | None = None) -> tuple[Array, Placement]:

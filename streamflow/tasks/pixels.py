@@ -24,9 +24,10 @@ class Normalization:
         if isinstance(option, str) and option in NAMED:
             return NAMED[option]
         if isinstance(option, Mapping) and set(option) == {"mean", "std"}:
-            mean, std = (tuple(np.ravel(option[key]).astype(float).tolist()) for key in ("mean", "std"))
-            if {len(mean), len(std)} <= {1, 3} and all(std):
-                return cls(mean, std)
+            mean, std = np.ravel(option["mean"]), np.ravel(option["std"])
+            if all(part.dtype.kind in "iuf" and part.size in (1, 3) for part in (mean, std)) and std.all():
+                scale = 255.0 if std.max() < 1 else 1.0  # torchvision states them for pixels from 0 to 1.
+                return cls(tuple((mean * scale).tolist()), tuple((std * scale).tolist()))
         raise OptionError(f"normalize must be {CHOICES}, not {option!r}.")
 
     def levels(self) -> Array:
@@ -48,7 +49,7 @@ NAMED = {
     "0..255": RAW,
     "imagenet": Normalization((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
 }
-CHOICES = "'0..1', '-1..1', '0..255', 'imagenet', or {mean: …, std: …} on the scale of 0 to 255"
+CHOICES = "'0..1', '-1..1', '0..255', 'imagenet', or {mean: …, std: …}"
 
 
 def settle(

@@ -1,33 +1,21 @@
 """Gives each pixel of a frame its class."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from math import log
-from pathlib import Path
 
 import cv2
 import numpy as np
 
 from streamflow.core.errors import OptionError
-from streamflow.tasks.card import (
-    Array,
-    Card,
-    Invoke,
-    Shape,
-    Task,
-    are_probabilities,
-    shapes_of,
-    sigmoid,
-)
-from streamflow.tasks.labels import Labels, fit_labels, read_labels
+from streamflow.tasks.card import Array, Card, Invoke, Shape, Task, are_probabilities, shapes_of, sigmoid
+from streamflow.tasks.labels import Labels, LabelSource, fit_labels, read_labels
 from streamflow.tasks.picture import Habits, PictureInput, Stated, frame_of
 from streamflow.tasks.placement import Placement
 from streamflow.values.frame import Frame
 from streamflow.values.mask import Mask
 
-_CHUNK = (
-    8200  # Pixels whose scores fit the cache together. A power of two would make their rows collide in it.
-)
+_CHUNK = 4144
+"""Pixels whose scores fit the cache together. A power of two would make their rows collide in it."""
 
 
 class Segmenter(Task):
@@ -37,7 +25,7 @@ class Segmenter(Task):
         self,
         card: Card,
         stated: Stated,
-        labels: Path | str | Sequence[str] | None = None,
+        labels: LabelSource | None = None,
         threshold: float = 0.5,
     ) -> None:
         if stated.fit == "crop":
@@ -105,7 +93,8 @@ def _best_class(scores: Array, planar: bool) -> Array:
     for start in range(0, len(rows), _CHUNK):
         part = rows[start : start + _CHUNK]
         planes = part.T if planar or part.itemsize == 2 else cv2.transpose(part)
-        best[start : start + _CHUNK] = ((planes == planes.max(axis=0)).view(np.uint8) * ranks).max(axis=0)
+        tops = (planes == planes.max(axis=0)).view(np.uint8).astype(ranks.dtype, copy=False)
+        np.multiply(tops, ranks, out=tops).max(axis=0, out=best[start : start + _CHUNK])
     return (classes - np.maximum(best, 1)).reshape(shape)
 
 

@@ -47,10 +47,13 @@ class Windows:
         self._sent = True
         return [_as_value(joined[start : start + self._size]) for start in starts]
 
-    def rest(self) -> Any | None:
-        """A last window, if some rows were in none: an array filled up with zeros, or a short tuple."""
-        if self._held <= (max(self._size - self._hop, 0) if self._sent else 0):
-            return None
+    @property
+    def has_rest(self) -> bool:
+        """Whether some rows have been in no window."""
+        return self._held > (max(self._size - self._hop, 0) if self._sent else 0)
+
+    def rest(self) -> Any:
+        """A last window for those rows: an array filled up with zeros, or a short tuple."""
         joined = np.concatenate(self._parts)
         if joined.dtype != object:
             joined = np.concatenate(

@@ -14,7 +14,10 @@ Rows = int | slice | Sequence[int] | Sequence[bool] | NDArray[Any]
 
 def column(name: str, values: ArrayLike, dtype: DTypeLike, shape: tuple[int | None, ...]) -> NDArray[Any]:
     """A read-only copy of `values`, which must have `shape`. None stands for any length."""
-    array: NDArray[Any] = np.array(values, dtype)
+    try:
+        array: NDArray[Any] = np.array(values, dtype)
+    except (TypeError, ValueError) as error:
+        raise OptionError(f"{name} must be numbers, as many in each row: {error}") from error
     if array.shape == (0,) and not shape[0]:
         array = array.reshape([size or 0 for size in shape])
     if array.ndim != len(shape) or any(

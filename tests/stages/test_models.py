@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import streamflow as sf
-from streamflow.stages import classify, detect, infer, segment
+from streamflow.stages import classify, detect, infer, segment, window
 from streamflow.testing import fake_model, simulate
 from tests.support.exports import frame_with, once, onnx_export, refusal, seeing_yolo
 from tests.support.tiny_models import doubler
@@ -32,6 +32,14 @@ def test_infer_adds_a_batch_axis_and_reports_its_accelerator(tmp_path):
 def test_infer_refuses_frames_and_wrong_dtypes(tmp_path):
     assert "transform" in refusal(infer, frame_with(), model=doubler(tmp_path / "m"))
     assert "float64" in refusal(infer, np.ones((1, 4)), model=doubler(tmp_path / "m"))
+
+
+def test_infer_tells_one_tensor_of_numbers_from_several_arrays(tmp_path):
+    ((doubled,),) = sf.collect(infer(window(sf.feed(range(4)), size=4), model=doubler(tmp_path / "m")))
+    assert doubled.tolist() == [[0, 2, 4, 6]]
+    specs = [("a", [4], "float32"), ("b", [4], "float32")]
+    for pair in [ONES, ONES], (ONES, ONES), ([1] * 4, [1] * 4):
+        assert once(infer, pair, model=lambda a, b: a + b, inputs=specs)[0].tolist() == [2] * 4
 
 
 def test_state_is_fed_back_in_order_even_with_replicas():
@@ -162,6 +170,19 @@ def test_a_mask_covers_the_frame_in_every_layout(layout):
     frame = frame_with((160, 0, 320, 160), size=(640, 320))
     options = {"inputs": [((1, 64, 64, 3), "uint8")], "fit": "letterbox", "labels": ["background", "red"]}
     assert (once(segment, frame, model=model, **options).of("red") == (frame.rgb()[..., 0] > 0)).all()
+
+
+def test_a_classifier_may_carry_names_as_a_detector_does(tmp_path):
+    model = onnx_export(tmp_path / "m", (1, 3, 8, 8), np.float32([[0, 1]]), metadata={"names": ["a", "b"]})
+    assert once(classify, frame_with(), model=model, normalize="imagenet").label == "b"
+
+
+def test_an_old_yolov5_export_has_its_grids_beside_its_table(tmp_path):
+    table = np.zeros((1, 252, 7), np.float32)
+    table[0, 0] = 32, 32, 10, 10, 1, 0, 1
+    grids = [np.zeros((1, 3, side, side, 7), np.float32) for side in (8, 4, 2)]
+    model = onnx_export(tmp_path / "m", (1, 3, 64, 64), table, *grids)
+    assert list(once(detect, frame_with(size=(64, 64)), model=model)) == [("1", 1, (27, 27, 37, 37), None)]
 
 
 @pytest.mark.parametrize("stage", [classify, segment])

@@ -31,6 +31,19 @@ def test_a_tensorflow_label_map(tmp_path):
     assert read_labels(tmp_path / "map.pbtxt") == ("???", "cat", "???", "ox")
 
 
+def test_a_mapping_gives_its_values():
+    assert read_labels({2: "car", 0: "person"}) == ("person", "???", "car")
+
+
+@pytest.mark.parametrize(
+    "text", ['{"person": 0}', '[{"id": 0, "name": "a"}]', '{"0": ["n01", "tench"]}', "[]"]
+)
+def test_json_of_another_form_is_refused(tmp_path, text):
+    (tmp_path / "mine.json").write_text(text)
+    with pytest.raises(OptionError, match=r"mine\.json holds no labels"):
+        read_labels(tmp_path / "mine.json")
+
+
 def test_skipped_numbers_keep_the_later_labels_in_place(tmp_path):
     (tmp_path / "labels.txt").write_text("0 person\n2 car\n")
     assert read_labels(tmp_path / "labels.txt") == ("person", "???", "car")

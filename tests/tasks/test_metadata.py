@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -17,10 +19,20 @@ def test_tflite_metadata(data):
     assert read_metadata((data / "models/add.tflite").read_bytes()).to_plain() == {}
 
 
-@pytest.mark.parametrize("packed_as", ["metadata.json", "temp_meta.txt", "meta.txt"])
+@pytest.mark.parametrize(
+    "packed_as", ["metadata.json", "temp_meta.txt", "meta.txt", "TFLITE_ULTRALYTICS.json"]
+)
 def test_ultralytics_metadata_in_tflite(tmp_path, packed_as):
     path = tflite_export(tmp_path / "m.tflite", (1, 3), np.zeros(1), metadata=FIELDS, packed_as=packed_as)
     assert read_metadata(path.read_bytes()) == READ
+
+
+def test_a_label_file_packed_by_hand(tmp_path):
+    path = tflite_export(tmp_path / "m.tflite", (1, 3), np.zeros(1))
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("LICENSE.txt", "MIT")
+        archive.writestr("labelmap.txt", "cat\ndog\n")
+    assert read_metadata(path.read_bytes()) == Metadata(labels=("cat", "dog"))
 
 
 def test_ultralytics_metadata_in_onnx():

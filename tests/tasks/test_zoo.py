@@ -60,6 +60,8 @@ def test_labels_with_a_background_that_the_model_lacks(zoo):
     assert "normalize=" in refusal(classify, orange, **options)
     classes = once(classify, orange, normalize="imagenet", **options)
     assert classes.label == "orange" and 0.5 < classes.scores.sum() <= 1
+    torchvision = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+    assert list(once(classify, orange, normalize=torchvision, **options)) == list(classes)
 
 
 def test_pose(zoo):
@@ -84,8 +86,8 @@ def test_selfie(zoo):
 def test_yamnet_takes_sound_in_any_chunks(zoo):
     speech = zoo / "audio/speech.wav"
     direct = sf.collect(classify(audio(speech), model="yamnet"))
-    assert [(classes.label, classes.score >= 0.9) for classes in direct] == [("Speech", True)] * 4
-    assert sf.collect(classify(window(audio(speech), size=15600), model="yamnet")) == direct
+    assert [(classes.label, classes.score >= 0.9) for classes in direct] == [("Speech", True)] * 5
+    assert sf.collect(classify(window(audio(speech), size=15600), model="yamnet")) == direct[:4]
     (animal,) = sf.collect(classify(audio(zoo / "audio/two_heads.wav"), model="yamnet", threshold=0.3))
     assert animal.label == "Animal" and animal.scores.sum() > 1
     with pytest.raises(sf.Error, match="rate=16000"):

@@ -31,7 +31,8 @@ _MASK_WEIGHTS = 32
 def yolo(clues: Clues, version: str | None = None) -> Decoder | None:
     metadata = clues.card.metadata
     tables = [at for at, shape in enumerate(clues.shapes) if len(shape) <= 3 and unbatched(shape, 2)]
-    if not tables or (len(clues.shapes) > 1 and not metadata.task and not version):
+    grids = sum(len(shape) == 5 for shape in clues.shapes)  # Older exports of v5 add them to the table.
+    if not tables or (len(clues.shapes) - grids > 1 and not metadata.task and not version):
         return None
     if metadata.task not in (None, "detect", "pose", "segment"):
         raise ModelError(
