@@ -3,7 +3,7 @@
 import json
 import subprocess
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,6 +18,20 @@ from tests.support.apps import command, streamflow, values, write_app
 from tests.support.ray_cluster import ADDRESS, Cluster
 
 pytestmark = pytest.mark.timeout(400)
+
+FILES = """
+    frames: {use: video, source: "{each}.mp4"}
+    found: {use: detect, in: frames, model: street}
+    held: {use: "mine:hold", in: found, at: -1, until: go}
+    out: {use: jsonl, in: held, path: "{each}.jsonl"}
+    printed: {use: jsonl, in: held}
+"""
+EACH_FILE = "each: {a: {}, bad: {}, b: {}, c: {held.at: 3}, d: {held.at: 3}}"
+CAMERAS = """
+    n: {use: "mine:camera", frames: 100000}
+    where: {use: "mine:process", in: n}
+    out: {use: jsonl, in: where, path: "{each}.jsonl"}
+"""
 
 
 @pytest.fixture
@@ -34,14 +48,19 @@ def cluster(program):
         yield cluster
 
 
-def start(cluster, *arguments):
+@contextmanager
+def driver(cluster, *arguments):
     call = command("run", *arguments, "--ray", ADDRESS)
-    return cluster.popen(call, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    with cluster.popen(call, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
-def until(condition, driver):
+def until(condition, process):
     while not condition():
-        assert driver.poll() is None, driver.stderr.read()
+        assert process.poll() is None, process.stderr.read()
         time.sleep(0.05)
 
 
@@ -50,77 +69,44 @@ def lines(path):
 
 
 def test_a_cluster_gives_local_results_and_outlives_a_node(cluster, tmp_path, monkeypatch):
-    """One test, as a cluster is slow to start."""
+    """One test, as a cluster is slow to start. Its cameras leave each node a core for one file at a time."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    a_batch_equals_a_local_run(cluster, tmp_path / "batch")
-    work_resumes_when_a_node_is_killed(cluster, tmp_path / "kill")
+    for seed, name in enumerate("abcd"):
+        sf.run(save(scene(seed=seed, seconds=0.5, fps=10), path=tmp_path / f"{name}.mp4"))
+    (tmp_path / "bad.mp4").write_text("not a video")
+    files = write_app(tmp_path, FILES, EACH_FILE)
+    cameras = write_app(tmp_path, CAMERAS, "each: {x: {}, y: {}, z: {}}", "cameras.yaml")
 
+    def written(names):
+        return [lines(tmp_path / f"{name}.jsonl") for name in names]
 
-def a_batch_equals_a_local_run(cluster, folder):
-    stages = """
-        frames: {use: video}
-        found: {use: detect, in: frames, model: street}
-        out: {use: jsonl, in: found}
-    """
-    app = write_app(folder, stages)
-    for seed in range(3):
-        sf.run(save(scene(seed=seed, seconds=0.3), path=folder / f"{seed}.mp4"))
-    (folder / "bad.mp4").write_text("not a video")
-    arguments = app, "--source", folder / "*.mp4"
-    here = streamflow("run", *arguments)
-    with start(cluster, *arguments, "--report", folder / "report.json") as driver:
-        output, errors = driver.communicate()
-    assert sorted(output.splitlines()) == sorted(here.stdout.splitlines()), errors
-    assert any(values(output))
-    assert (driver.returncode, here.returncode) == (1, 1)
+    def dates(names):
+        return [(tmp_path / f"{name}.jsonl").stat().st_mtime_ns for name in names]
+
+    with driver(cluster, cameras) as live:
+        until(lambda: all(written("xyz")), live)
+        with driver(cluster, files, "--report", tmp_path / "report.json") as batch:
+            until(lambda: list(map(len, written("abcd"))) == [5, 5, 3, 3], batch)
+            finished, seen = dates("ab"), written("xyz")
+            assert len({pids[0] for pids in seen}) == 2, "one process, and so one model, on each node"
+            cluster.kill(cluster.nodes[1])
+            (tmp_path / "go").touch()
+            here = streamflow("run", files, "--set", f"out.path={tmp_path}/here/{{each}}.jsonl")
+            output, errors = batch.communicate()
+        until(lambda: len({pids[-1] for pids in written("xyz")}) == 1, live)
+        live.terminate()
+        _, log = live.communicate()
+
+    assert (batch.returncode, here.returncode) == (1, 1), errors
     assert "bad failed: " in errors
-    copies = json.loads((folder / "report.json").read_text())["copies"].values()
-    assert len({copy["node"] for copy in copies}) == 2
-
-
-def work_resumes_when_a_node_is_killed(cluster, folder):
-    stages = """
-        n: {use: "mine:numbers", source: numbers.txt}
-        held: {use: "mine:hold", in: n, at: 3, until: go}
-        out: {use: jsonl, in: held, path: "{each}.jsonl"}
-        printed: {use: jsonl, in: held}
-    """
-    files = write_app(folder, stages, "each: {a: {held.at: -1}, b: {held.at: -1}, c: {}, d: {}}")
-    (folder / "numbers.txt").write_text("0 1 2 3 4")
-    stages = """
-        n: {use: "mine:camera", frames: 100000}
-        where: {use: "mine:process", in: n}
-        out: {use: jsonl, in: where, path: "{each}.jsonl"}
-    """
-    cameras = write_app(folder, stages, "each: {w: {}, x: {}, y: {}, z: {}}", "cameras.yaml")
-    written = {name: folder / f"{name}.jsonl" for name in "abcdwxyz"}
-
-    with start(cluster, files) as batch:
-        until(lambda: [len(lines(written[name])) for name in "abcd"] == [5, 5, 3, 3], batch)
-        finished = [written[name].stat().st_mtime_ns for name in "ab"]
-        cluster.kill(cluster.nodes[1])
-        (folder / "go").touch()
-        output, errors = batch.communicate()
-    assert batch.returncode == 0, errors
-    assert [lines(written[name]) for name in "abcd"] == [[0, 1, 2, 3, 4]] * 4
-    assert sorted(values(output)) == sorted([0, 1, 2, 3, 4] * 4)
-    assert finished == [written[name].stat().st_mtime_ns for name in "ab"]
-
-    cluster.add_node()
-    with start(cluster, cameras) as live:
-        try:
-            until(lambda: all(lines(written[name]) for name in "wxyz"), live)
-            before = {name: lines(written[name]) for name in "wxyz"}
-            assert len({seen[0] for seen in before.values()}) == 2, (
-                "one process, and so one model, on each node"
-            )
-            cluster.kill(cluster.nodes[2])
-            until(lambda: len({lines(written[name])[-1] for name in "wxyz"}) == 1, live)
-        finally:
-            live.terminate()
-            _, errors = live.communicate()
-    assert live.returncode == 0, errors
-    assert all(lines(written[name])[: len(seen)] == seen for name, seen in before.items())
+    assert any(values(output))
+    assert sorted(output.splitlines()) == sorted(here.stdout.splitlines())
+    assert written("abcd") == written(f"here/{name}" for name in "abcd")
+    assert dates("ab") == finished
+    copies = json.loads((tmp_path / "report.json").read_text())["copies"]
+    assert all(copies[name]["report"]["stages"]["found"]["sent"] == 5 for name in "abcd")
+    assert live.returncode == 0, log
+    assert all(now[: len(then)] == then for now, then in zip(written("xyz"), seen, strict=True))
 
 
 @pytest.mark.parametrize(

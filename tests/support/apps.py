@@ -51,10 +51,10 @@ async def wait(n, *, seconds: float, shared: bool = False):
 
 
 @sf.stage
-async def hold(n: int, *, at: int, until: Path) -> int:
-    while n == at and not until.exists():
+async def hold(item: sf.Packet, *, at: int, until: Path):
+    while item.seq == at and not until.exists():
         await anyio.sleep(0.05)
-    return n
+    return item.value
 
 
 @sf.stage

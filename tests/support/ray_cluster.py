@@ -31,6 +31,8 @@ class Cluster:
             "RAY_AUTH_TOKEN": secrets.token_hex(),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_memory_monitor_refresh_ms": "0",
+            "RAY_enable_worker_prestart": "0",  # Those workers would lack the app's code, and go unused.
+            "RAY_prestart_worker_first_driver": "0",
         }
         user = [] if os.geteuid() == 0 else ["--map-root-user"]
         script = f"{ip} link set lo up && echo ready && exec cat"
@@ -47,14 +49,14 @@ class Cluster:
         assert self.isolated
         return subprocess.Popen([*self._enter, *command], env=self.environment, **options)
 
-    def add_node(self, *options):
-        head = ["--head", "--port=6379", "--include-dashboard=false", "--disable-usage-stats"]
+    def add_node(self):
+        head = ["--head", "--port=6379", "--include-dashboard=false", "--disable-usage-stats", "--no-monitor"]
         role = [f"--address={ADDRESS}"] if self.nodes else [*head, f"--system-config={HEALTH}"]
         ray = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", f"--node-ip-address={HOST}"]
         log = self.home / f"node{len(self.nodes)}.log"
         with log.open("wb") as output:
-            sizes = ["--num-cpus=1", "--object-store-memory=80000000"]
-            node = self.popen([*ray, *role, *sizes, *options], stdout=output, stderr=output)
+            sizes = ["--num-cpus=2", "--object-store-memory=80000000", "--include-log-monitor=false"]
+            node = self.popen([*ray, *role, *sizes], stdout=output, stderr=output)
         self.nodes.append(node)
         while b"Ray runtime started" not in log.read_bytes():
             assert node.poll() is None, log.read_text()
