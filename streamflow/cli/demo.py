@@ -18,10 +18,9 @@ def demo(source: str | None, duration: float | None) -> None:
     number, a file or a URL, it runs the model `coco` on that, until it ends or you press Ctrl-C.
     """
     from streamflow.cli.demo_app import Demo
-    from streamflow.cli.watching import log_to_terminal, print_report
+    from streamflow.cli.watching import print_report
     from streamflow.runtime.blocking import block_on
 
-    log_to_terminal()
     app = Demo(source, duration)
     click.echo(app.introduction(), err=True)
     report = block_on(app.run, app.stop)

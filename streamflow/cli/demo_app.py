@@ -6,7 +6,7 @@ import anyio
 
 from streamflow.cli import screen
 from streamflow.cli.table import report_table
-from streamflow.cli.watching import LINE_EVERY, print_report
+from streamflow.cli.watching import LINE_EVERY, TerminalLog, print_report
 from streamflow.core.errors import OutputError, StageError
 from streamflow.core.packet import Packet
 from streamflow.graph.plan import Plan
@@ -108,11 +108,12 @@ class Demo:
 
     async def _run_on(self, port: int) -> Report:
         duration = None if self._source is None else self._duration  # The street ends by itself.
+        log = TerminalLog()
         async with prepared(Plan.of(self.streams(port)), {"duration": duration}) as self._run:
             if self._stopped:
                 self._run.stop()
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_show, self._run)
+                tasks.start_soon(_show, self._run, log)
                 await self._run.main()
                 tasks.cancel_scope.cancel()
         if self._run.error:
@@ -120,8 +121,10 @@ class Demo:
         return self._run.report()
 
 
-async def _show(run: Run) -> None:
+async def _show(run: Run, log: TerminalLog) -> None:
     await run.started.wait()
+    if not run.never_started:
+        log.release()
     await screen.show(run.report, report_table)
     while True:  # There is no terminal to redraw.
         await anyio.sleep(LINE_EVERY)

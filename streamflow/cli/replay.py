@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from streamflow.cli.app_arguments import set_option
-from streamflow.core.errors import OptionError
+from streamflow.cli.failures import FAILED
+from streamflow.core.errors import OptionError, StageError
 
 
 @click.command()
@@ -16,24 +17,35 @@ def replay(folder: Path, settings: tuple[str, ...], quiet: bool) -> None:
     """Run a recording again, as fast as can be, with the choices that timing made then.
 
     Nothing is sent to the app's brokers or hooks, and its files are left alone. Use --set to try another
-    threshold or model on the same run.
+    threshold or model on the same run. A recording of several copies plays one after another.
     """
     from streamflow import launch
-    from streamflow.cli.watching import log_to_terminal, print_report
+    from streamflow.cli.watching import TerminalLog, print_report
     from streamflow.config import recorded, switches
     from streamflow.config.app import build
+    from streamflow.config.blame import explain
     from streamflow.config.spec import Spec
 
-    if not (folder / recorded.FILE).is_file():
-        copies = sorted(str(app.parent) for app in folder.glob(f"*/{recorded.FILE}"))
+    files = [*folder.glob(recorded.FILE)] or sorted(folder.glob(f"*/{recorded.FILE}"))
+    if not files:
         raise OptionError(
-            f"{folder} holds a recording for each copy. Name one: {', '.join(copies[:10])}."
-            if copies
-            else f"{folder} has no {recorded.FILE}, so `streamflow run --record` did not make it. "
+            f"{folder} has no {recorded.FILE}, so `streamflow run --record` did not make it. "
             "Replay a recording from Python with sf.replay(folder, *streams)."
         )
-    log_to_terminal(quiet)
-    app = build(Spec.read(folder / recorded.FILE).override(switches.settings(settings)))
-    report = launch.replay(folder, *app.ends)
-    if not quiet:
-        print_report(report)
+    TerminalLog(quiet).release()
+    failed = False
+    for file in files:
+        spec = Spec.read(file).override(switches.settings(settings))
+        copy = next(iter(spec.each), None)
+        try:
+            report = launch.replay(file.parent, *build(spec, copy).ends, copy=copy)
+        except StageError as error:
+            if error.opening:
+                raise
+            click.echo(explain(error, copy), err=True)
+            failed = True
+        else:
+            if not quiet:
+                print_report(report)
+    if failed:
+        raise click.exceptions.Exit(FAILED)

@@ -58,7 +58,7 @@ def run(
         raise click.UsageError("--duration must be a number of seconds above 0.")
     if ray and jobs:
         raise click.UsageError("--jobs is for this machine. On a Ray cluster, each core takes one file.")
-    watching.log_to_terminal(quiet)
+    log = watching.TerminalLog(quiet)
     copies, keeping = copies_asked_for(**app), Keeping(record, trace)
     alone, live = copies[0].alone, any(copy.live for copy in copies)
     if report:
@@ -75,7 +75,7 @@ def run(
             fleet = stack.enter_context(RayFleet(copies, keeping, ray, resume=resume))
         else:
             fleet = LocalFleet(copies, keeping, jobs=jobs, resume=resume)
-        block_on(watching.Watcher(fleet, live, alone, quiet, duration, collector).run, fleet.stop)
+        block_on(watching.Watcher(fleet, log, live, alone, quiet, duration, collector).run, fleet.stop)
     statuses = fleet.statuses()
     _sum_up(statuses, alone, live, quiet)
     if report and not (alone and statuses[0].opening):
@@ -90,12 +90,12 @@ def _sum_up(statuses: Sequence["Status"], alone: bool, live: bool, quiet: bool) 
 
     states = {status.state for status in statuses}
     if not alone and (not quiet or "failed" in states):
+        if not live and states - {"finished", "skipped"}:
+            click.echo("With --resume, another run skips the files that have been finished.", err=True)
         click.echo(summary.in_words(statuses), err=True)
     elif not quiet and "failed" not in states and statuses[0].report:
         print_report(statuses[0].report)
     elif not quiet and "skipped" in states:
         click.echo("An earlier run finished this, so there is nothing to do.", err=True)
     if not live and states & {"stopped", "waiting"}:
-        click.echo(
-            "Stopped before the end of the input." + " --resume does the rest." * (not alone), err=True
-        )
+        click.echo("Stopped before the end of the input.", err=True)

@@ -5,6 +5,7 @@ import logging
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,16 +26,30 @@ LINE_EVERY = 10.0
 """Seconds between lines of progress, where there is no terminal for a bar."""
 
 
-def log_to_terminal(quiet: bool = False) -> None:
-    def write(level: int, line: str) -> None:
-        sys.stderr.write(f"{line}\n")  # In one piece, as other threads write too.
+class TerminalLog:
+    """The package's log, on standard error. News waits for `release`: a run that cannot start says only why."""
 
-    LineHandler(write).install(logging.WARNING if quiet else logging.INFO)
+    def __init__(self, quiet: bool = False) -> None:
+        self._held: list[str] | None = []
+        self._handler = LineHandler(self._write)
+        self._handler.install(logging.WARNING if quiet else logging.INFO)
+
+    def release(self) -> None:
+        with self._handler.lock or nullcontext():
+            held, self._held = self._held, None
+            sys.stderr.write("".join(held or ()))
+
+    def _write(self, level: int, line: str) -> None:
+        if self._held is not None and level < logging.WARNING:
+            self._held.append(f"{line}\n")
+        else:
+            sys.stderr.write(f"{line}\n")  # In one piece, as other threads write too.
 
 
 @dataclass
 class Watcher:
     fleet: Fleet
+    log: TerminalLog
     live: bool
     alone: bool
     quiet: bool
@@ -48,12 +63,15 @@ class Watcher:
                 await self.fleet.run()
             finally:
                 tasks.cancel_scope.cancel()
+                if self.fleet.started.is_set():
+                    self.log.release()
 
     async def _accompany(self) -> None:
         async with anyio.create_task_group() as tasks:
             if self.metrics:
                 tasks.start_soon(self._publish, self.metrics)
             await self.fleet.started.wait()
+            self.log.release()
             if not self.quiet:
                 tasks.start_soon(self._show)
             if self.duration is not None:

@@ -173,6 +173,8 @@ class _Builder:
                     call.options[key] = lookup.attribute(entry.value, self._spec.folders)
                 else:
                     call.options[key] = convert(owner, known[key], entry)
+                if key == "model" and use.__module__.startswith("streamflow.stages."):
+                    _check_zoo_name(call.options[key])
         for option in known.values():
             if option.required and option.name not in keys and repr(option.name) not in misspelt:
                 self._problems.append(Problem(call.body.start, f"{owner} needs the option {option.name!r}."))
@@ -212,6 +214,14 @@ class _Builder:
         streams = made if isinstance(made, tuple) else (made,)
         numbered = {f"{name}.{index}": stream for index, stream in enumerate(streams)}
         self._outputs[name] = numbered if len(streams) > 1 else {name: streams[0]}
+
+
+def _check_zoo_name(model: object) -> None:
+    """Paths are absolute by now, so a bare word that is not in the zoo can never open."""
+    from streamflow.invoke.locate import is_path, locate
+
+    if isinstance(model, str) and is_path(model) and not Path(model).is_absolute():
+        locate(model)
 
 
 def _culprit(body: Entry, error: Error) -> Place:

@@ -29,12 +29,14 @@ class Entry:
 
     `spelling` is how a number or a boolean was written, for options that want text: `007` is not `7`.
     `key` is where the key was written, for a value in a mapping.
+    `is_variable` says that all of the text was filled in from one variable.
     """
 
     value: Any
     place: Place
     spelling: str | None = None
     key: Place | None = None
+    is_variable: bool = False
 
     @property
     def start(self) -> Place:

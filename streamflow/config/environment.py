@@ -22,7 +22,7 @@ _SECRET = re.compile(
 
 def is_secret(name: str) -> bool:
     """Whether an option or a variable, going by its name, holds a password or the like."""
-    return bool(_SECRET.search(name)) or name.endswith("KEY")
+    return name != "PWD" and (bool(_SECRET.search(name)) or name.endswith("KEY"))  # $PWD is a folder.
 
 
 def expand(
@@ -50,6 +50,8 @@ def expand(
 
         if not isinstance(leaf.value, str):
             return leaf
-        return replace(leaf, value=(_ANY if leaf.place.line else _EACH).sub(filling, leaf.value))
+        pattern = _ANY if leaf.place.line else _EACH
+        whole = pattern.fullmatch(leaf.value) and leaf.value.startswith("${")
+        return replace(leaf, value=pattern.sub(filling, leaf.value), is_variable=bool(whole))
 
     return entry.map(fill_in)

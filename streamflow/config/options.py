@@ -1,5 +1,6 @@
 """Turns what was written for an option into a value of the type that the stage's signature asks for."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum
@@ -9,7 +10,7 @@ from pathlib import Path, PurePath
 from types import UnionType
 from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin
 
-from streamflow.config.document import Entry
+from streamflow.config.document import Entry, read_argument
 from streamflow.config.environment import is_secret
 from streamflow.config.lookup import REFERENCE
 from streamflow.config.problems import AppError, refuse
@@ -23,11 +24,12 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 _WORDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+_NUMBER_OR_TRUTH = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?|[Tt]rue|[Ff]alse")
 
 
 def convert(owner: str, option: Option, entry: Entry) -> Any:
     """The option's value. Raises `AppError` if it cannot have the right type."""
-    entry = locate(option, entry)
+    entry = interpret(option, entry)
     value = entry.plain()
     if is_unknown(option.type) or value is option.default:
         return value
@@ -143,7 +145,23 @@ def _is_path(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, PurePath | PathLike)
 
 
-def locate(option: Option, entry: Entry) -> Entry:
+def interpret(option: Option, entry: Entry) -> Entry:
+    """What the option makes of `entry`, whatever the working directory and the environment."""
+    if not is_unknown(option.type):
+        return _locate(option, entry)
+    if isinstance(option.default, str) or is_secret(option.name):
+        return entry
+    return entry.map(_as_if_written)
+
+
+def _as_if_written(leaf: Entry) -> Entry:
+    """With no annotation to go by, a variable that holds a number or a truth gives one."""
+    if leaf.is_variable and _NUMBER_OR_TRUTH.fullmatch(leaf.value):
+        return read_argument(leaf.value, leaf.place)
+    return leaf
+
+
+def _locate(option: Option, entry: Entry) -> Entry:
     """`entry` with each path made absolute, from the folder of the place where it was written."""
 
     def absolute(leaf: Entry) -> Entry:

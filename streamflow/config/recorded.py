@@ -10,22 +10,31 @@ from streamflow.config import lookup
 from streamflow.config.app import App
 from streamflow.config.document import Entry
 from streamflow.config.environment import expand, is_secret
-from streamflow.config.options import locate
+from streamflow.config.options import interpret
 from streamflow.config.spec import VERSION
 from streamflow.core.errors import OutputError
 from streamflow.core.secrets import redact
+from streamflow.recording import layout
 
 FILE = "app.yaml"
 HIDDEN = "***"
 # A hook's or a stream's address is often a secret as a whole. A replay needs only to know its kind.
-_ADDRESS = re.compile(r"^(\w+://)(?:.*@)?([^/?#]*).*", re.DOTALL)
+_ADDRESS = re.compile(r"^\s*(\w+://).*", re.DOTALL)
 
 
-def store(app: App, folder: Path) -> None:
+def store(app: App, folder: Path, copy: str | None = None) -> None:
+    """One of several copies is stored as an app whose `each` has that one entry."""
+    text = dump(app) + (f"each: {{{_quote(copy)}: {{}}}}\n" if copy else "")
     try:
-        (folder / FILE).write_text(dump(app), encoding="utf-8", errors="backslashreplace")
+        (folder / FILE).write_text(text, encoding="utf-8", errors="backslashreplace")
     except OSError as error:
         raise OutputError(f"Cannot write {folder / FILE}: {error.strerror}.") from None
+
+
+def discard_if_alone(folder: Path) -> None:
+    """A run that fails before its first item keeps no recording, so that the next try can use the folder."""
+    if not (folder / layout.FILE).exists():
+        (folder / FILE).unlink(missing_ok=True)
 
 
 def dump(app: App) -> str:
@@ -39,16 +48,16 @@ def dump(app: App) -> str:
         for key, written in body.value.items():
             entry = expand(written, app.each, [], variables)
             if key != "model" and (use in lookup.BUILT_IN or "${" in str(written.plain())):
-                entry = entry.map(_host_only)
-            keys[key] = locate(options[key], entry) if key in options else entry
+                entry = entry.map(_scheme_only)
+            keys[key] = interpret(options[key], entry) if key in options else entry
         lines.append(f"  {_quote(name)}: {_flow(replace(body, value=keys))}")
     return "\n".join(lines) + "\n"
 
 
-def _host_only(leaf: Entry) -> Entry:
+def _scheme_only(leaf: Entry) -> Entry:
     if not isinstance(leaf.value, str):
         return leaf
-    return replace(leaf, value=_ADDRESS.sub(rf"\1\2/{HIDDEN}", leaf.value))
+    return replace(leaf, value=_ADDRESS.sub(rf"\1{HIDDEN}/{HIDDEN}", leaf.value))
 
 
 def _flow(entry: Entry, secret: bool = False) -> str:

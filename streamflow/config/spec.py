@@ -29,6 +29,8 @@ class Spec:
     @classmethod
     def read(cls, path: Path) -> Self:
         """Raises `AppError` only if nothing can be made of the file."""
+        if path.suffix == ".py":
+            raise refuse(argument(str(path)), f"an app file is YAML. Run a script with: python {path}")
         document = read_file(path)
         top = document.value
         if not isinstance(top, dict):

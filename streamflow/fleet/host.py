@@ -165,6 +165,8 @@ class Host:
             if isinstance(error, Error):
                 message = explain(error, app and isinstance(error, StageError) and app.place_of(error.stage))
             log.error("%s", message)
+            if keeping.record and copy.name in self._pipelines:
+                recorded.discard_if_alone(keeping.record)
             opening = copy.name not in self._pipelines and not self._statuses[copy.name].restarts
             self._update(copy, state="failed", error=message, opening=opening)
             return error
@@ -176,6 +178,7 @@ class Host:
             self._pipelines.pop(copy.name, None)
 
     async def _play(self, copy: Copy, app: App, keeping: Keeping) -> None:
+        name = None if copy.alone else copy.name
         # There is no pipeline to stop until every stage has opened, and a model may take long to.
         with anyio.CancelScope() as self._opening[copy.name]:
             if self._stopping.is_set():
@@ -185,13 +188,13 @@ class Host:
                 record=keeping.record,
                 trace=keeping.trace,
                 shared=self._shared,
-                copy=None if copy.alone else copy.name,
+                copy=name,
                 copies=self._at_once,
             ) as self._pipelines[copy.name]:
                 del self._opening[copy.name]
                 self.started.set()
                 if keeping.record:
-                    recorded.store(app, keeping.record)
+                    recorded.store(app, keeping.record, name)
                 await self._pipelines[copy.name].wait()
 
     def _update(self, copy: Copy, **changes: Any) -> None:

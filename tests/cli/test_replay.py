@@ -93,3 +93,23 @@ def test_the_keys_of_hooks_and_streams_are_sent_but_never_shown_or_kept(program,
     graph = streamflow("graph", app, env=environment).stdout
     assert "webhook" in page and "webhook" in graph
     assert b"hunter" not in bytes_in("kept") + (log + page + graph + again.stderr).encode()
+
+
+def test_a_recording_of_copies_replays_each_under_its_name():
+    write_app(
+        Path(), "n: mine:camera\nout: {use: jsonl, in: n}", "each: {door: {}, back yard: {n.frames: 2}}"
+    )
+    live = sorted(streamflow("run", "app.yaml", "--record", "kept").stdout.splitlines())
+    assert len(live) == 7
+    assert sorted(streamflow("replay", "kept").stdout.splitlines()) == live
+    assert streamflow("replay", "kept/door").stdout.splitlines() == [line for line in live if "door" in line]
+
+
+def test_a_copy_that_failed_fails_again_and_the_others_replay():
+    stages = 'n: mine:camera\nx: {use: "mine:scale", in: n}\nout: {use: jsonl, in: x}'
+    write_app(Path(), stages, "each: {a: {x.use: 'mine:invert'}, b: {n.refused: true}, c: {}}")
+    assert streamflow("run", "app.yaml", "--record", "kept").returncode == 1
+    assert not list(Path("kept/b").iterdir()), "it never gave an item, so its folder is free for another try"
+    again = streamflow("replay", "kept")
+    assert (again.returncode, values(again.stdout)) == (1, [0, 1, 2, 3, 4])
+    assert "a: x failed on item 0" in again.stderr

@@ -3,12 +3,15 @@ import os
 import pty
 import re
 import signal
+import socket
 import subprocess
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+import streamflow as sf
+from streamflow.stages import save, scene
 from tests.support.apps import command, streamflow, values, write_app
 
 APP = """
@@ -136,3 +139,30 @@ def test_the_main_job_runs_on_real_footage(data, monkeypatch):
     stages = "frames: video\nfound: {use: detect, in: frames, model: coco}\nout: {use: jsonl, in: found}"
     done = streamflow("run", write_app(Path("apps"), stages), "--source", data / "images" / "cat_720p.jpg")
     assert values(done.stdout)[0][0]["label"] == "cat"
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ("frames.source=none.mp4", "no such file"),
+        ("frames.source=a.txt", "is text"),
+        ("found.model=a.txt", "a.txt"),
+        ("found.only=persn", "Did you mean 'person'"),
+        ("web.port={port}", "already in use"),
+        ("out.overwrite=false", "already exists"),
+    ],
+)
+def test_a_run_that_cannot_start_says_only_why_and_damages_nothing(setting, cause):
+    stages = """
+        frames: {use: video, source: in.mp4}
+        found: {use: detect, in: frames, model: street}
+        web: {use: preview, in: frames, port: 0}
+        out: {use: jsonl, in: found, path: b.txt, overwrite: true}
+    """
+    sf.run(save(scene(seconds=0.1, size=(160, 90)), path="in.mp4"))
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        setting = setting.format(port=taken.getsockname()[1])
+        done = streamflow("run", write_app(Path(), stages), "--set", setting)
+    (message,) = done.stderr.splitlines()
+    assert cause in message
+    assert (done.returncode, done.stdout, Path("b.txt").read_text()) == (2, "", "4")

@@ -97,3 +97,18 @@ def test_variables_defaults_and_escapes(read, monkeypatch):
     assert read("file: ${UNSET_ONE:-}") is None
     assert read("text: $${SOME} costs $5") == "${SOME} costs $5"
     assert read("text: x", text="${SOME}") == "${SOME}"
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("3", 3), ("-0.5", -0.5), ("false", False), ("007", "007"), ("[a]", "[a]"), ("~", "~")],
+)
+def test_a_variable_gives_a_number_to_an_option_with_no_annotation(tmp_path, monkeypatch, text, value):
+    monkeypatch.setenv("GIVEN", text)
+    app = write_app(tmp_path, 'n: mine:count\nx: {use: "mine:options", in: n, free: ["${GIVEN}", "3"]}')
+    assert repr(sf.load(app)["x"].node.options["free"]) == repr([value, "3"])
+
+
+def test_a_misspelt_zoo_name_is_found_before_the_run(tmp_path):
+    with pytest.raises(sf.GraphError, match=r"app.yaml:4:\d+: .*'coko'.*Did you mean 'coco'"):
+        sf.load(write_app(tmp_path, "f: scene\nx: {use: detect, in: f, model: coko}"))

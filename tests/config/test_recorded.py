@@ -5,10 +5,11 @@ from tests.support.apps import write_app
 
 def test_a_stored_app_is_the_same_from_another_folder_and_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("AMOUNT", "0.25")
+    monkeypatch.setenv("PWD", str(tmp_path))
     stages = """
         n: mine:count
         x: {use: "mine:options", in: {desync: n, fps: 2}, number: "${AMOUNT}", text: 007, file: "門 {each}.txt",
-            free: ["$${AMOUNT}", null, true, 1.5, "a \\"b\\""]}
+            files: ["${PWD}/a.txt"], free: ["$${AMOUNT}", "${AMOUNT}", null, true, 1.5, "a \\"b\\""]}
     """
     app = sf.load(write_app(tmp_path / "apps", stages), overrides={"x.points": [[0, 1]], "x.flag": True})
     recorded.store(app, tmp_path)
@@ -29,6 +30,7 @@ def test_a_stored_app_holds_no_secret(tmp_path, monkeypatch):
         b: {use: "mine:options", in: n, text: "${SERVICE_KEY}", free: {Authorization: hunter5}}
         c: {use: "mine:scale", in: n, url: "http://me:hunter6@service.invalid/v1"}
         hook: {use: webhook, in: n, url: "https://home.invalid/api/webhook/hunter7"}
+        mail: {use: webhook, in: n, url: "https://home.invalid/send?to=me@home.invalid&sig=hunter8"}
     """
     recorded.store(sf.load(write_app(tmp_path / "apps", stages)), tmp_path)
     text = (tmp_path / recorded.FILE).read_text()
