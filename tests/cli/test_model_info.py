@@ -4,16 +4,19 @@ import pytest
 from click.testing import CliRunner
 
 from streamflow.cli import main
+from streamflow.invoke import loading
 from tests.support.tiny_models import doubler, onnx_scaler
 
 
 @pytest.fixture(autouse=True)
-def no_gpu(monkeypatch, tmp_path):
+def cpu_alone(monkeypatch, tmp_path):
     monkeypatch.setenv("VK_DRIVER_FILES", str(tmp_path / "none.json"))
+    monkeypatch.setattr(loading, "ACCELERATORS", ("cpu",))  # Each other one costs a process.
 
 
 def test_inspect_shows_tensors_metadata_labels_and_times(data, monkeypatch):
     monkeypatch.setenv("STREAMFLOW_MODELS", str(data / "models"))
+    monkeypatch.setattr(loading, "ACCELERATORS", ("cpu", "gpu"))
     result = CliRunner().invoke(main, ["inspect", "coco"])
     assert result.exit_code == 0
     for fact in (
@@ -21,7 +24,7 @@ def test_inspect_shows_tensors_metadata_labels_and_times(data, monkeypatch):
         "zero point 128",
         "float32[1, 10, 4]",
         "Labels (90)",
-        "person, bicycle",
+        "person; bicycle",
     ):
         assert fact in result.stdout
     assert re.search(r"cpu +[\d.]+ ms\n +gpu +not available: no GPU", result.stdout)

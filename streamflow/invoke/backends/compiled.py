@@ -55,6 +55,8 @@ class CompiledBackend(Backend):
 
     def _build(self) -> tuple[Any, _Side, _Side, Facts]:
         accelerator = self._placement.accelerator
+        with overheard():
+            plain = interpreter.parse(self._file)  # First, as a fault of the file is none of the device's.
         try:
             api = import_module("ai_edge_litert.compiled_model")
         except ImportError as error:
@@ -66,7 +68,6 @@ class CompiledBackend(Backend):
             gpu_options=api.GpuOptions(enforce_f32=True),  # Half precision gives other answers than the CPU.
         )
         with overheard() as chatter:
-            plain = interpreter.parse(self._file)
             try:
                 model = api.CompiledModel.from_buffer(self._file.content, options=options)
                 detail = _detail(model.get_delegation_metrics(), int(device), chatter())
@@ -84,12 +85,8 @@ class CompiledBackend(Backend):
             except (ValueError, RuntimeError, KeyError) as error:
                 raise Unavailable(_reason(accelerator, error, chatter())) from error
         stateful = interpreter.remembers(interpreter.operations(plain))
-        return (
-            model,
-            inputs,
-            outputs,
-            Facts(inputs.specs, outputs.specs, accelerator, detail, stateful=stateful),
-        )
+        facts = Facts(inputs.specs, outputs.specs, accelerator, detail, stateful=stateful)
+        return model, inputs, outputs, facts
 
 
 def _side(in_file: list[dict[str, Any]], compiled: Iterable[Any], buffers: list[Any]) -> _Side:
