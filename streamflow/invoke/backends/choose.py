@@ -3,6 +3,7 @@
 from streamflow.core.errors import InvokeError, MissingExtra
 from streamflow.invoke.accelerators import Placement
 from streamflow.invoke.backends.base import Backend, Unavailable
+from streamflow.invoke.backends.chatter import overheard
 from streamflow.invoke.backends.compiled import CompiledBackend
 from streamflow.invoke.backends.function import FunctionBackend
 from streamflow.invoke.backends.interpreter import InterpreterBackend
@@ -36,7 +37,8 @@ def _warm_up(backend: Backend) -> None:
     if any(-1 in spec.shape for spec in backend.facts.inputs):
         return
     try:
-        backend.run([spec.zeros() for spec in backend.facts.inputs])
+        with overheard():
+            backend.run([spec.zeros() for spec in backend.facts.inputs])
     except InvokeError as error:
         backend.close()
         raise Unavailable(str(error)) from error

@@ -53,6 +53,10 @@ class CompiledBackend(Backend):
                 "the size wanted, or run it on the cpu"
             )
 
+    def close(self) -> None:
+        with overheard():
+            del self._inputs, self._outputs, self._model
+
     def _build(self) -> tuple[Any, _Side, _Side, Facts]:
         accelerator = self._placement.accelerator
         with overheard():
