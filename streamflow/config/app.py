@@ -15,7 +15,7 @@ from streamflow.config.document import Entry, entry_of
 from streamflow.config.edges import Link, read_link
 from streamflow.config.environment import expand
 from streamflow.config.options import convert, names_code
-from streamflow.config.problems import AppError, Place, Problem, refuse
+from streamflow.config.problems import MAX_SHOWN, AppError, Place, Problem, refuse
 from streamflow.config.spec import Spec, argument, suggest
 from streamflow.core.errors import Error, GraphError, did_you_mean
 from streamflow.graph.plan import Plan, ancestors
@@ -126,7 +126,9 @@ class _Builder:
 
     @contextmanager
     def _noting(self, place: Place) -> Iterator[None]:
-        """Keep a failure as a problem, and go on to find the others."""
+        """Keep a failure as a problem, and go on to find the others: as many as will be shown."""
+        if len(self._problems) > MAX_SHOWN:  # Looking for near names among thousands takes long.
+            raise AppError(self._problems)
         try:
             yield
         except AppError as error:

@@ -16,7 +16,7 @@ from streamflow.config.problems import AppError, Place, refuse
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
-MAX_VALUES = 200_000
+MAX_VALUES = 100_000
 """Counted with every alias expanded."""
 
 _TAG = "tag:yaml.org,2002:"

@@ -37,7 +37,7 @@ class AppError(GraphError):
         self.problems = sorted({Problem(place, redact(message)) for place, message in problems})
         lines = [str(problem) for problem in self.problems[:MAX_SHOWN]]
         if len(self.problems) > MAX_SHOWN:
-            lines.append(f"and {len(self.problems) - MAX_SHOWN} more problems")
+            lines.append("and more problems")
         super().__init__("\n".join(lines))
 
 

@@ -4,7 +4,9 @@ import asyncio
 import logging
 import math
 import os
+import re
 import shutil
+import socket
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
@@ -52,6 +54,7 @@ class RayFleet:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # It would upload the working directory.
         self._ray = require("ray", "ray")
+        _knock(self._address)
         self._results = sys.stdout
         with ExitStack() as stack:
             stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its news of nodes there.
@@ -171,6 +174,17 @@ def needs(copy: Copy, offered: dict[str, float]) -> dict[str, Any]:
         "num_gpus": resources.pop("GPU", 0),
         "resources": resources,
     }
+
+
+def _knock(address: str) -> None:
+    """Ray would try for minutes to join a cluster that is not there."""
+    if parts := re.fullmatch(r"(?:ray://)?\[?(.+?)\]?:([0-9]+)", address):
+        try:
+            socket.create_connection((parts[1], int(parts[2])), timeout=10).close()
+        except (OSError, UnicodeError) as error:
+            raise OptionError(
+                f"No Ray cluster answers at {address} ({error}). Give the address that `ray start --head` prints."
+            ) from None
 
 
 def _gather_code(copy: Copy, target: Path) -> bool:

@@ -176,3 +176,10 @@ def test_one_copy_of_each_is_loaded_by_name(tmp_path):
 def test_a_chain_of_two_thousand_stages_loads(tmp_path):
     chain = [f"s{n + 1}: {{use: 'mine:scale', in: s{n}}}" for n in reversed(range(2000))]
     assert len(sf.load(write_app(tmp_path, "\n".join([*chain, "s0: mine:count"]))).plan.nodes) == 2001
+
+
+def test_an_app_with_thousands_of_problems_is_not_searched_to_its_end(tmp_path):
+    stages = "\n".join(f"stage{n}: {{use: jsonl, in: stge{n}}}" for n in range(500))
+    with pytest.raises(sf.GraphError, match=r"and more problems$") as refusal:
+        sf.load(write_app(tmp_path, stages))
+    assert len(refusal.value.problems) == 101

@@ -76,7 +76,7 @@ def tower():
         pytest.param("#" * 1_000_001, "the limit is 1,000,000 bytes", id="size"),
         pytest.param("[" * 100_000, "the limit is 50 levels", id="nesting"),
         pytest.param(tower(), "the limit is 50 levels", id="nesting by aliases"),
-        pytest.param(bomb(), "the limit is 200,000", id="aliases"),
+        pytest.param(bomb(), "the limit is 100,000", id="aliases"),
     ],
 )
 def test_refusals_name_the_place_and_the_cause(read, content, message):

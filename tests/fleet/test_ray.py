@@ -1,21 +1,26 @@
 """Two real Ray nodes, with usage reports and the dashboard off, where only loopback exists."""
 
 import json
+import os
 import subprocess
+import sys
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import ModuleType
 
 import pytest
 
 import streamflow as sf
 from streamflow.fleet.copies import copies_of
-from streamflow.fleet.ray_fleet import needs
+from streamflow.fleet.host import Keeping
+from streamflow.fleet.ray_fleet import RayFleet, needs
 from streamflow.stages import save, scene
 from tests.conftest import lacking
 from tests.support.apps import command, streamflow, values, write_app
 from tests.support.ray_cluster import ADDRESS, Cluster
+from tests.support.rtsp import free_port
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -128,3 +133,10 @@ def test_an_accelerator_that_no_node_has_is_refused(tmp_path):
     stages = "f: {use: video, source: 0}\nx: {use: detect, in: f, model: street, accelerator: npu}"
     with pytest.raises(sf.OptionError, match="Ray resource 'NPU', which no node has"):
         needs(copies_of(write_app(tmp_path, stages))[0], {"CPU": 2})
+
+
+def test_a_cluster_that_is_not_there_is_refused_before_ray_is_asked(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", ModuleType("ray"))
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    with pytest.raises(sf.OptionError, match="No Ray cluster answers"):
+        RayFleet([], Keeping(), f"127.0.0.1:{free_port()}").__enter__()
