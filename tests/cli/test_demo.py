@@ -12,7 +12,8 @@ import pytest
 from streamflow.cli.demo_app import Demo
 from streamflow.stages.browser import PORT
 from streamflow.testing import simulate
-from tests.support.dashboard import decoded, eventually
+from tests.support.dashboard import decoded
+from tests.support.hook import wait_for
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def test_it_takes_another_port_if_it_must_and_sums_up_after_ctrl_c(demo):
             with suppress(OSError), build_opener(ProxyHandler({})).open(f"{url}snapshot.jpg") as answer:
                 return answer.read()
 
-        assert decoded(eventually(snapshot)).shape == (540, 960, 3)
+        assert decoded(wait_for(snapshot)).shape == (540, 960, 3)
     process.send_signal(signal.SIGINT)
     summary, log = process.communicate()
     assert process.returncode == 0, log

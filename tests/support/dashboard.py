@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import time
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -28,14 +27,6 @@ def decoded(jpeg):
 
 def colour_of(jpeg):
     return tuple((decoded(jpeg)[0, 0] > 127) * 255)
-
-
-def eventually(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (outcome := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return outcome
 
 
 class Answer(NamedTuple):

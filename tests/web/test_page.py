@@ -10,7 +10,8 @@ from ruamel.yaml import YAML
 import streamflow as sf
 from streamflow import stages
 from streamflow.testing import simulate
-from tests.support.dashboard import BLUE, GREEN, RED, eventually, flat
+from tests.support.dashboard import BLUE, GREEN, RED, flat
+from tests.support.hook import wait_for
 
 FLAGS = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
@@ -47,7 +48,7 @@ def page(browser):
 
 
 def shows(page, colour, selector="#picture"):
-    return eventually(lambda: tuple(page.locator(selector).evaluate(CORNER)) == colour)
+    return wait_for(lambda: tuple(page.locator(selector).evaluate(CORNER)) == colour)
 
 
 @sf.stage(inline=True)

@@ -11,7 +11,8 @@ import pytest
 import streamflow as sf
 from streamflow.stages import preview
 from streamflow.testing import simulate
-from tests.support.dashboard import BLUE, GREEN, RED, colour_of, decoded, eventually, flat
+from tests.support.dashboard import BLUE, GREEN, RED, colour_of, decoded, flat
+from tests.support.hook import wait_for
 
 
 class Counted(sf.Frame):
@@ -84,7 +85,7 @@ def test_a_stalled_viewer_holds_up_neither_frames_nor_other_viewers_nor_the_end(
         assert colour_of(door.get("/snapshot.jpg").body) == GREEN
         assert sum(frame.looks for frame in frames) < 20
         assert not door.report().drops
-    eventually(lambda: set(threading.enumerate()) <= threads)
+    wait_for(lambda: set(threading.enumerate()) <= threads)
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
