@@ -1,14 +1,33 @@
-"""Keeps passwords out of logs, errors, reports and recordings."""
+"""Finds the passwords in addresses, and keeps them out of logs, errors, reports and recordings.
+
+As people paste them, passwords hold an unescaped @, /, ?, # or space.
+"""
 
 import re
+from urllib.parse import quote
 
-# Cameras' passwords often hold an unescaped @, / or #, so all up to the address's last @ is hidden.
-_USERINFO = re.compile(r"(://[^\s:/]*:)\S*@")
+# All up to the address's last @ is hidden. That may be past a space, unless the colon was a port's.
+_USERINFO = re.compile(r"(://[^\s:/\[]*:)(?:(?!\d+\b)[^\n@]{0,64})?\S*@")
 _QUERY = re.compile(
-    r"(?i)([?&;_/](?:pass(?:word|wd)?|pwd|(?:access_)?token|secret|(?:api_?)?key|auth)=)[^\s&;'\"]+"
+    r"(?i)([?&;_/](?:pass(?:word|wd|phrase)?|pwd|loginpas|token|secret|(?:api)?key|auth|sig(?:nature)?)=)"
+    r"[^\s&;'\"]+"
+)
+_LOGIN = re.compile(r"([^:]+://)([^:/?#\[]*:.*)(@[^@]*)")
+# Here an @ is part of the path: what comes before it is plainly a host, or plainly a path or a query.
+_AT_IN_PATH = re.compile(
+    r"(?i)(?!mqtt)[^:]+://([^/?#]*@)?"
+    r"((([\w-]+\.)+[\w-]+|localhost|\[.*\]|[^/?#@:]+:\d+)(:\d+)?[/?][^#]*|[\w-]+(/|[/?][^#]*[=/][^#]*))@[^@]*"
 )
 
 
 def redact(text: str) -> str:
     """`text`, with the password or token of every URL in it replaced by `***`."""
     return _QUERY.sub(r"\1***", _USERINFO.sub(r"\1***@", text))
+
+
+def escape_login(url: str) -> str:
+    """`url` as a parser needs it: with its login escaped, and no space in it or around it."""
+    url = url.strip()
+    if (parts := _LOGIN.fullmatch(url)) and not _AT_IN_PATH.fullmatch(url):
+        url = parts[1] + quote(parts[2], safe="%:") + parts[3]
+    return url.replace(" ", "%20")

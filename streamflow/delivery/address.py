@@ -1,16 +1,12 @@
 """The address of a broker, hook or media server, taken apart so that its secrets stay out of messages."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import quote, unquote, urlsplit
 
 from streamflow.core.errors import OptionError
-
-# As people paste them, passwords hold an unescaped @, / or #, so a login reaches to the last @.
-# Not in HTTP, where paths and queries hold @ too.
-_LOGIN = re.compile(r"(?i)^(?!http)(\w+://)(.*)@")
+from streamflow.core.secrets import escape_login
 
 
 @dataclass(frozen=True)
@@ -26,19 +22,15 @@ class Address:
     @classmethod
     def parse(cls, url: str, ports: Mapping[str, int]) -> Self:
         """`ports` gives the usual port of each scheme that is allowed."""
-        url = _LOGIN.sub(lambda found: f"{found[1]}{quote(found[2], safe='%:')}@", url.strip())
         try:
-            parts = urlsplit(url)
+            parts = urlsplit(escape_login(url))
             port = parts.port or ports.get(parts.scheme)
             host = (parts.hostname or "").encode("idna").decode()
         except ValueError:
             port = None
-        if not port or parts.scheme not in ports or not host or " " in host:
+        if not port or parts.scheme not in ports or not host or "%20" in host:
             forms = " or ".join(f"{scheme}://" for scheme in ports)
-            raise OptionError(
-                f"The address must start with {forms}, then give a host and perhaps a port. "
-                "In a password, write / as %2F, ? as %3F and # as %23."
-            )
+            raise OptionError(f"The address must start with {forms}, then give a host and perhaps a port.")
         path = parts.path + (f"?{parts.query}" if parts.query else "")
         return cls(
             parts.scheme, host, port, path, unquote(parts.username or ""), unquote(parts.password or "")

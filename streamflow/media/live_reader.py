@@ -7,12 +7,16 @@ Times are on the run's clock, and keep rising across connections.
 """
 
 import ctypes
+import errno
 import logging
 import math
+import socket
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from typing import Final, Generic, TypeVar
+from urllib.parse import urlsplit
 
 import av
 from av.container import InputContainer
@@ -22,7 +26,6 @@ from streamflow.media import devices
 from streamflow.media.connection import Connection
 from streamflow.media.decoder import Decoder, Request
 from streamflow.media.opening import Address
-from streamflow.media.source_kinds import escape_password
 from streamflow.media.timeline import Arrivals, Playout
 
 T = TypeVar("T")
@@ -39,14 +42,20 @@ SEGMENT_TIMEOUT: Final = 30.0
 
 def network(url: str) -> Address:
     """How FFmpeg opens a URL with the least delay."""
-    scheme, _, rest = escape_password(url).partition("://")
-    scheme = scheme.lower()
-    if scheme in ("rtsp", "rtsps"):
+    if url.startswith("rtsp"):
         # The session's description says all that is needed, and TCP loses no packet.
         options = {"rtsp_transport": "tcp", "probesize": "32", "allowed_media_types": "video+audio"}
     else:
         options = {"analyzeduration": "1000000", "fpsprobesize": "0", "live_start_index": "-1"}
-    return Address(f"{scheme}://{rest}", options=options)
+    return Address(url, options=options)
+
+
+def _hung_up(error: Exception | None, url: str) -> bool:
+    """RTMP servers refuse by hanging up. FFmpeg has one error for that and for a name that is not yet known."""
+    if isinstance(error, av.FFmpegError) and error.errno == errno.EIO:
+        with suppress(OSError, UnicodeError):
+            return bool(socket.getaddrinfo(urlsplit(url).hostname, None))
+    return False
 
 
 def _give_memory_back() -> None:
@@ -199,10 +208,12 @@ class LiveReader(Generic[T]):
             verdict = f"{name} was not found on its server ({why}). Check the path."
         elif fresh and isinstance(error, SourceError):
             verdict, grace = str(error), 0.0
-        elif fresh and isinstance(error, av.InvalidDataError) and name.lower().startswith("http"):
+        elif fresh and isinstance(error, av.InvalidDataError) and name.startswith("http"):
             verdict = (
                 f"{name} answers, but not with video or sound. Use the stream's address, not its page's."
             )
+        elif fresh and name.startswith("rtmp") and _hung_up(error, self._address.location):
+            verdict = f"{name} was refused by its server. Check the path, the user name and the password."
 
         self._refused_since = min(self._refused_since, self._now()) if verdict else math.inf
         if verdict and self._now() - self._refused_since >= grace:

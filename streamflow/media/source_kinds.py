@@ -2,16 +2,17 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from streamflow.core.errors import OptionError
-from streamflow.core.secrets import redact
+from streamflow.core.secrets import escape_login, redact
 
 Source = str | int | Path
 
-_URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_URL = re.compile(r"\s*(?!file:)[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _DEVICE = re.compile(r"[0-9]+$|default$|device:|(plug)?hw:|/dev/(?!stdin$|fd/|shm/)")
 
 
@@ -34,13 +35,14 @@ def path_of(source: Source) -> Path:
     return Path(text).expanduser()
 
 
-def escape_password(url: str) -> str:
-    """`url` as FFmpeg needs it, where a password holds a bare `/`, `?` or `#`, which would end the host."""
-    # An @ followed by a / is the start of a host in a valid URL, unless a # comes too: no stream has a fragment.
-    match = re.fullmatch(r"([^:]+://[^:/@\[]*:)([^@]*[/?].*|.*#.*)(@[^@]*)", url)
-    if match is None or re.fullmatch(r"\d+[/?][^#]*", match[2]):  # That is a port, and the @ is in the path.
-        return url
-    return match[1] + quote(match[2], safe="%") + match[3]
+def url_of(source: Source) -> str:
+    """A network source as FFmpeg needs it."""
+    scheme, _, rest = escape_login(str(source)).partition("://")
+    url = f"{scheme.lower()}://{rest}"
+    with suppress(ValueError):
+        if urlsplit(url).port != 0:
+            return url
+    raise OptionError(f"The host or port of {redact(url)} is not valid.")
 
 
 def parse_size(size: str | tuple[int, int] | list[int]) -> str:

@@ -81,6 +81,10 @@ class Context:
             self._stats.drops[reason] += count
         return SKIP
 
+    def fail_later(self, error: Exception) -> None:
+        """Log this stage's failure now, and let the others go on. The run raises it when it ends."""
+        self._run.fail_later(self._run.runners[self.node].blame(error, None))
+
     def note(self, **facts: Any) -> None:
         """Set facts for the stage's row in the report."""
         self._stats.notes = self._stats.notes | {

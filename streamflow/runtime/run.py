@@ -67,6 +67,7 @@ class Run:
         self.clock = current_clock()
         self.traffic = Traffic()
         self.error: Exception | None = None
+        self._deferred: Exception | None = None
         self.interrupted = False
         """It was stopped or has failed, so a stream that ends may be incomplete."""
         self.duration: float | None = None
@@ -158,6 +159,7 @@ class Run:
                     self._wind_down(0.0, forced=True)
                     raise
         finally:
+            self.error = self.error or self._deferred
             self._end = self.now()
             if self._timer:
                 self._timer.cancel()
@@ -188,7 +190,7 @@ class Run:
         """What a closing stage is told, so that a sink writes no empty file unless the run really had no items."""
         if self.error is None and (self.never_started or not self.started.is_set()):
             return Closed("The run was stopped before it started.")
-        return self.error
+        return self.error or self._deferred
 
     def stop(self) -> None:
         self._wind_down(DRAIN, forced=True)
@@ -199,6 +201,10 @@ class Run:
         elif error is not self.error and not self.never_started and self.started.is_set():
             log.warning("While stopping: %s", error)
         self._wind_down(DRAIN_AFTER_ERROR, forced=True)
+
+    def fail_later(self, error: Exception) -> None:
+        log.error("%s The rest of the run goes on.", error)
+        self._deferred = self._deferred or error
 
     def _target_ended(self) -> None:
         self._unended -= 1

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamflow.core.cores import cores
-from streamflow.core.errors import OptionError
+from streamflow.core.errors import OptionError, SourceError
 from streamflow.core.secrets import redact
 from streamflow.core.threads import in_thread
 from streamflow.graph.ports import In, Out
@@ -19,7 +19,7 @@ from streamflow.graph.stage import Stage, stage
 from streamflow.graph.stream import Node, check_number
 from streamflow.media.read_ahead import ReadAhead
 from streamflow.media.silence import Watchdog
-from streamflow.media.source_kinds import kind_of, parse_size, path_of
+from streamflow.media.source_kinds import kind_of, parse_size, path_of, url_of
 from streamflow.runtime.context import context
 from streamflow.values.event import Events
 from streamflow.values.frame import Frame
@@ -45,6 +45,8 @@ def _check(node: Node) -> None:
     for option in ("fps", "timeout", "rate", "chunk", "after"):
         if option in options and (option != "fps" or options[option] is not None):
             check_number(owner, option, options[option])
+    if "source" in options and kind_of(options["source"]) == "url":
+        url_of(options["source"])
     if options.get("size") is not None:
         parse_size(options["size"])
     if options.get("rate", 1) not in range(1, 768_001):
@@ -80,7 +82,8 @@ class _Source(Generic[T]):
 
         run = context()
         threads = max(1, min(cores() // run.copies, MOST_THREADS))
-        return Request(redact(str(self._source)), self._kind != "path", threads, hwaccel, run.note, run.drop)
+        name = redact(url_of(self._source) if self._kind == "url" else str(self._source))
+        return Request(name, self._kind != "path", threads, hwaccel, run.note, run.drop)
 
     def _live(
         self, address: "Address", request: "Request", make: Callable[..., Any]
@@ -99,7 +102,7 @@ class Video(_Source[Frame]):
     """Frames from a file, a picture, a folder of pictures, a network stream or a camera.
 
     A camera or stream that is lost is reconnected for as long as the run lasts. A wrong password or path is
-    an error.
+    an error. If the run has other cameras, they go on: it is logged at once, and raised when the run ends.
 
     - `source`: a path; an RTSP, RTMP or HTTP URL; a camera's number, its `/dev` path or `device:NAME`.
     - `realtime`: play a file at its own pace, as if it were a camera.
@@ -126,7 +129,14 @@ class Video(_Source[Frame]):
         self._fps, self._input_format, self._hwaccel = fps, input_format, hwaccel
 
     async def __call__(self, out: Out[Frame]) -> None:
-        await self._send(out)
+        try:
+            await self._send(out)
+        except SourceError as error:
+            run = context()
+            run.note(state="failed")
+            if self._kind == "path" or run.node.on_error == "skip" or not _a_camera_goes_on():
+                raise
+            run.fail_later(error)
 
     async def _open(self) -> ReadAhead[tuple[Frame, float]]:
         from streamflow.media import devices, file_reader, live_reader, opening
@@ -141,9 +151,16 @@ class Video(_Source[Frame]):
         if self._size or self._input_format:
             log.warning("%s: size and input_format apply only to a local camera", context().name)
         if self._kind == "url":
-            return self._live(live_reader.network(str(self._source)), request, VideoDecoder)
+            return self._live(live_reader.network(url_of(self._source)), request, VideoDecoder)
         frames = file_reader.read_frames(path_of(self._source), request, self._fps or FOLDER_FPS)
         return ReadAhead(frames, context().name)
+
+
+def _a_camera_goes_on() -> bool:
+    run = context()
+    rows = run.report().stages
+    cameras = (rows[run.plan.names[node]] for node in run.plan.nodes if node.stage is video and node.live)
+    return any(camera.notes.get("state") not in ("failed", "ended") for camera in cameras)
 
 
 video: Stage[Frame] = stage(Video, name="video", live=_is_live, check=_check)
@@ -185,7 +202,7 @@ class Audio(_Source[NDArray[np.float32]]):
         if self._kind == "device":
             return self._live(await in_thread(devices.microphone, self._source), request, make)
         if self._kind == "url":
-            return self._live(live_reader.network(str(self._source)), request, make)
+            return self._live(live_reader.network(url_of(self._source)), request, make)
         return ReadAhead(file_reader.read_file(path_of(self._source), request, make), context().name)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from streamflow.core.errors import OptionError, SourceError
 from streamflow.media import devices
-from streamflow.media.source_kinds import escape_password, kind_of, parse_size
+from streamflow.media.source_kinds import kind_of, parse_size, url_of
 
 
 @pytest.fixture
@@ -103,8 +103,8 @@ def test_size_is_two_whole_numbers():
         parse_size("640")
 
 
-def test_only_a_password_that_would_end_the_host_is_escaped():
-    assert escape_password("rtsp://me:a#b/c@d@host/x") == "rtsp://me:a%23b%2Fc%40d@host/x"
-    assert escape_password("rtsp://me:p@ss/#1@host/x") == "rtsp://me:p%40ss%2F%231@host/x"
-    for url in "rtsp://me:a@b@host/x", "rtsp://host:554/a@b", "rtsp://me:a%23@host/x@y", "rtsp://host/x":
-        assert escape_password(url) == url
+def test_url_is_tidied_for_ffmpeg_and_a_bad_port_is_refused():
+    pasted = " RTSP://me:a#b@host/front door\n"
+    assert (kind_of(pasted), url_of(pasted)) == ("url", "rtsp://me:a%23b@host/front%20door")
+    with pytest.raises(OptionError, match=r"port of rtsp://me:\*\*\*@host:99999"):
+        url_of("rtsp://me:hunter2@host:99999")

@@ -162,6 +162,34 @@ def test_wrong_path_is_an_error_after_a_grace(server, monkeypatch):
         sf.run(video(server.url("nowhere")))
 
 
+def test_rtmp_server_that_hangs_up_is_an_error_after_a_grace(server, monkeypatch):
+    monkeypatch.setattr(live_reader, "GRACE", 0)
+    with pytest.raises(sf.StageError, match="refused by its server"):
+        sf.run(video(server.url("nowhere", "rtmp")))
+
+
+async def test_other_camera_goes_on_and_the_failure_is_raised_at_the_end(server, monkeypatch, caplog):
+    monkeypatch.setattr(live_reader, "GRACE", 0)
+    wrong, right = video(server.url("nowhere"), name="wrong"), video(server.url(), max_lag=60)
+    seen = []
+
+    async def watch():
+        async with sf.start(wrong, right) as pipeline:
+            packets = aiter(pipeline.packets(right))
+            await take(packets, 1, lambda _: "Check the path" in caplog.text)
+            assert facts(pipeline, "wrong")["state"] == "failed"
+            seen.extend(await take(packets, 10))
+
+    with Camera(server.url()), pytest.raises(sf.StageError, match=r"wrong: .*Check the path"):
+        await watch()
+    assert len(seen) == 10
+
+
+def test_run_ends_when_its_last_camera_fails():
+    with pytest.raises(sf.StageError, match="does not exist"):
+        sf.run(video(917), video(918), sf.Inlet().stream)
+
+
 def test_camera_without_sound_is_an_error_for_audio(server):
     with Camera(server.url()), pytest.raises(sf.StageError, match="has no sound"):
         sf.run(audio(server.url()))

@@ -90,7 +90,7 @@ async def test_frozen_hook_holds_up_neither_items_nor_a_stop():
     [
         {"url": "127.0.0.1/hook"},
         {"url": "file:///hook"},
-        {"url": "http://me:hunter/2@127.0.0.1"},
+        {"url": "http://me:hunter/2@127.0.0.1:http"},
         {"url": "http://127.0.0.1", "headers": {"A": "hunter\r\nB: 2"}},
         {"url": "http://127.0.0.1", "buffer": 0},
     ],
