@@ -1,8 +1,10 @@
 """Writes frames to a video file or to picture files."""
 
 import glob
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import av
 
 from streamflow.core.errors import OutputError
 from streamflow.core.packet import Packet
@@ -23,7 +25,7 @@ class MovieFile:
     def __init__(self, claim: Claim, container: Container, tracks: Sequence[Track], start: float) -> None:
         self.path = claim.path
         self._failure: OutputError | None = None
-        with ExitStack() as stack, writing_to(self.path):
+        with ExitStack() as stack, self._writing():
             stack.enter_context(claim.open())
             self._muxer = Muxer(str(self.path), container, tracks, start)
             self._held = stack.pop_all()
@@ -32,7 +34,7 @@ class MovieFile:
         if self._failure:
             raise self._failure
         try:
-            with writing_to(self.path):
+            with self._writing():
                 self._muxer.write(packets)
         except OutputError as failure:
             self._failure = failure
@@ -41,24 +43,34 @@ class MovieFile:
 
     def close(self, rest: Iterable[Tagged] = ()) -> None:
         """Write the last packets and the index, unless writing has failed already."""
-        with self._held, writing_to(self.path):
+        with self._held, self._writing():
             if not self._failure:
                 self.write(rest)
             self._muxer.close()
 
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with writing_to(self.path):
+                yield
+        except av.FFmpegError as error:
+            raise OutputError(
+                f"{self.path} cannot hold this video or its sound: {error.strerror}. Try .mkv or sound=False."
+            ) from error
+
 
 class Movie:
-    """Frames as one video, which starts at the first frame's time."""
+    """Frames as one video, which starts at the first frame's time, or with a file's sound if that is earlier."""
 
     def __init__(self, claim: Claim, *, live: bool, crf: int, sound: bool) -> None:
-        self._claim, self._crf, self._sound = claim, crf, sound
+        self._claim, self._live, self._crf, self._sound = claim, live, crf, sound
         self._container = file_container(claim.path.suffix, endless=live or claim.is_device)
         self._open: tuple[Reel, MovieFile] | None = None
 
     def write(self, packet: Packet[Frame]) -> None:
         if self._open is None:
             reel = Reel(packet.value, self._container, crf=self._crf, sound=self._sound)
-            self._open = reel, MovieFile(self._claim, self._container, reel.tracks, packet.time)
+            self._open = reel, MovieFile(self._claim, self._container, reel.tracks, self._start(packet))
         reel, file = self._open
         file.write(reel.take(packet.value, packet.time))
 
@@ -66,6 +78,13 @@ class Movie:
         if self._open:
             reel, file = self._open
             file.close(reel.finish())
+
+    def _start(self, first: Packet[Frame]) -> float:
+        sound = first.value.sound
+        if self._live or not self._sound or not sound or sound.start or not sound.packets:
+            return first.time
+        heard = sound.packets[0].pts
+        return first.time if heard is None else min(first.time, max(0.0, first.time + heard - sound.time))
 
 
 class Pictures:

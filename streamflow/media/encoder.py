@@ -15,12 +15,12 @@ from streamflow.values.frame import Frame
 
 KEY_EVERY: Final = 2.0
 TIME_BASE: Final = Fraction(1, 90_000)
-_THREADS_FROM = 640 * 360  # pixels; below that, handing out slices costs more than it saves
+_SMALL = 640 * 360  # pixels; below that, threads and CABAC cost more than they save
 _COLOUR = (1, 6, 1, 1)  # Limited range and BT.601's matrix, which is what OpenCV computes; BT.709's colours.
 
 # Neither looks ahead, so each frame's packet comes back at once and a crash loses nothing in the encoder.
-# With these two tools switched on, x264's fastest preset makes files about as small as its next does.
-_X264 = {"preset": "ultrafast", "tune": "zerolatency", "x264-params": "cabac=1:deblock=1"}
+# With deblocking and CABAC switched on, x264's fastest preset makes files about as small as its next does.
+_X264 = {"preset": "ultrafast", "tune": "zerolatency"}
 _VP9 = {"deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0", "row-mt": "1"}
 _ENCODERS = {"h264": ("libx264", _X264), "vp9": ("libvpx-vp9", _VP9)}
 
@@ -36,9 +36,12 @@ class VideoEncoder:
         context.pix_fmt, context.time_base, context.bit_rate = "yuv420p", TIME_BASE, 0
         context.framerate = Fraction(30)  # Only a hint: each frame has its own time.
         context.color_range, context.colorspace, context.color_primaries, context.color_trc = _COLOUR
-        context.thread_count = 1 if first.width * first.height < _THREADS_FROM else 0
+        small = first.width * first.height < _SMALL
+        context.thread_count = 1 if small else 0
         context.flags |= Flags.global_header
         context.options = {**options, "crf": str(crf)}
+        if codec == "h264":
+            context.options["x264-params"] = f"deblock=1:cabac={int(not small)}"
         try:
             context.open()
         except av.FFmpegError as error:

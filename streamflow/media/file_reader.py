@@ -53,19 +53,19 @@ def read_file(
         values = _decode(container, decoder)
         held = next(values, None)
         if held is None:
-            raise SourceError(
-                _diagnose(path, f"is damaged, or its frames are over {MAX_PIXELS:,} pixels", opened=True)
-            )
+            large = f", or its frames are over {MAX_PIXELS:,} pixels" if make is VideoDecoder else ""
+            raise SourceError(_diagnose(path, f"is damaged{large}", opened=True))
         decoder.note_hardware()
-        first = held[1]
+        first = time = held[1]
         start = first if decoder.start is None else min(first, decoder.start)
         # One value is held back, so that the last can carry the sound that follows it.
         while held is not None:
+            step = held[1] - time
             (value, time), held = held, next(values, None)
             yield decoder.finish(value, time), round(time - start, 9)
     if decoder.damaged:
         log.warning("%s is damaged or cut short: %d parts of it could not be decoded", path, decoder.damaged)
-    elif time - first < 0.9 * decoder.duration - 2:
+    elif max(time, time - first) + step < 0.9 * decoder.duration - 0.5:  # Matroska counts from 0.
         log.warning("%s may be cut short: it ends at %.1f s of %.1f s", path, time - first, decoder.duration)
 
 

@@ -4,6 +4,7 @@ import io
 import re
 import struct
 from pathlib import Path
+from typing import Any
 
 import av
 import cv2
@@ -12,7 +13,7 @@ import numpy as np
 from streamflow.core.errors import SourceError
 from streamflow.media.opening import Address
 from streamflow.values.frame import MAX_PIXELS, Frame, check_size
-from streamflow.values.scaling import frozen
+from streamflow.values.scaling import Pixels, frozen
 
 # HEIC is listed so that it is refused by name: FFmpeg would give one tile of it, and a folder would lose it.
 SUFFIXES = frozenset(
@@ -34,11 +35,11 @@ class PictureFrame(Frame):
             raise SourceError(f"{name} is a HEIC picture, which cannot be read. Export it as a JPEG.")
         size = _size(file)
         check_size(*size, name)
-        pixels = cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR_RGB) if all(size) else None
+        pixels = _decode(file) if all(size) else None
         if pixels is None:
             large = "" if all(size) else f" or over the limit of {MAX_PIXELS:,} pixels"
             raise SourceError(f"{name} is not a picture, or is one that is damaged, cut short{large}.")
-        super().__init__(frozen(np.asarray(pixels)))
+        super().__init__(frozen(pixels))
         self.file = file
 
 
@@ -64,6 +65,23 @@ def pictures_in(folder: Path) -> list[Path]:
 def _natural(path: Path) -> tuple[list[str | int], str]:
     parts = re.split(r"([0-9]+)", path.stem.casefold())
     return [int(part) if at % 2 else part for at, part in enumerate(parts)], path.name
+
+
+def _decode(file: bytes) -> Pixels | None:
+    avif = file[4:8] == b"ftyp"
+    flags = cv2.IMREAD_COLOR_RGB | (cv2.IMREAD_IGNORE_ORIENTATION if avif else 0)
+    pixels: Any = cv2.imdecode(np.frombuffer(file, np.uint8), flags)
+    return _turned(pixels, file) if avif and pixels is not None else pixels
+
+
+def _turned(pixels: Pixels, file: bytes) -> Pixels:
+    """An AVIF's orientation is not its EXIF's, but in two boxes of its header, which OpenCV does not read."""
+    header = file.partition(b"mdat")[0]
+    if turns := header.partition(b"\0\0\0\x09irot")[2]:
+        pixels = np.rot90(pixels, turns[0] & 3)
+    if axis := header.partition(b"\0\0\0\x09imir")[2]:
+        pixels = np.flip(pixels, axis[0] & 1)
+    return np.ascontiguousarray(pixels)
 
 
 def _size(file: bytes) -> tuple[int, int]:

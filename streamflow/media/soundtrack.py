@@ -16,6 +16,7 @@ from streamflow.values.coded import Coded, CodedPacket, Track
 _DRIFT = 0.1
 """Seconds that sound may stray from the picture before it is moved. Less would turn jitter into clicks."""
 
+_LAYOUTS = {1: "mono", 6: "5.1", 8: "5.1"}  # By channels. MPEG-TS cannot hold 7.1.
 _AAC_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 
 
@@ -62,8 +63,8 @@ class _Converter:
         name = "libopus" if codec == "opus" else codec
         self._encoder = encoder = cast(av.AudioCodecContext, av.CodecContext.create(name, "w"))
         rate = like.sample_rate if exact or (codec == "aac" and like.sample_rate in _AAC_RATES) else 48000
-        mono = like.layout in ("mono", "1 channels")
-        encoder.layout = like.layout if exact else "mono" if mono else "stereo"
+        channels = av.AudioLayout(like.layout).nb_channels
+        encoder.layout = like.layout if exact else _LAYOUTS.get(channels, "stereo")
         encoder.sample_rate, encoder.time_base = rate, Fraction(1, rate)
         encoder.format = sample_format = "flt" if codec == "opus" else "fltp"
         encoder.bit_rate = min(80_000, 4 * rate) * encoder.layout.nb_channels

@@ -15,6 +15,7 @@ from av.sidedata.sidedata import SideDataContainer
 from streamflow.core.errors import SourceError
 from streamflow.media.decoded import DecodedFrame
 from streamflow.media.decoder import Decoder, Request, sound_stream, video_stream
+from streamflow.media.sound_tape import SoundTape
 from streamflow.media.tracks import DECODER_LIMITS, colour_of, describe, fraction, side_data
 from streamflow.values.coded import CodedPacket, Tape, Track
 from streamflow.values.frame import Frame, check_size
@@ -25,6 +26,10 @@ ONE_THREAD_FILE = 480 * 360
 """Up to this many pixels, handing frames between threads costs more than it gains."""
 ONE_THREAD_LIVE = 2560 * 1440
 """A live stream up to this size is decoded on one thread, as each further one adds a frame of delay."""
+
+# FFmpeg's numbers for colour matrices.
+_BT2020_NCL, _BT2020_CL = 9, 10
+_UNCONVERTIBLE = frozenset({8, *range(11, 18)})
 
 
 class _Stamp(NamedTuple):
@@ -68,8 +73,7 @@ class VideoDecoder(Decoder[Frame]):
         self._track, self._tape = describe(video), Tape()
         if self._unstamped:
             self._track = replace(self._track, time_base=Fraction(1, 90000))
-        self._sound_track = describe(sound) if sound and sound.codec_context.sample_rate else None
-        self._sound_tape = Tape()
+        self._sound = SoundTape(sound) if sound and sound.codec_context.sample_rate else None
         self._stamps: deque[_Stamp] = deque(maxlen=256)  # of the tape's newest packets
         self._slot = -1
         self._time: float | None = None
@@ -94,8 +98,8 @@ class VideoDecoder(Decoder[Frame]):
     def finish(self, value: Frame, time: float) -> Frame:
         assert isinstance(value, DecodedFrame)
         value.coded = self._tape.cut(value.track, time)
-        if self._sound_track:
-            value.sound = self._sound_tape.cut(self._sound_track, time)
+        if self._sound:
+            value.sound = self._sound.tape.cut(self._sound.track, time)
         return value
 
     def note_hardware(self) -> None:
@@ -110,8 +114,8 @@ class VideoDecoder(Decoder[Frame]):
         """Put a packet on its tape, and say whether to decode it."""
         pts, dts, duration = self.times(packet)
         if packet.stream_index != self.index:
-            if self._sound_track:
-                self._sound_tape.add(CodedPacket(bytes(packet), pts, dts, duration, True, side_data(packet)))
+            if self._sound:
+                self._sound.add(packet, pts, dts, duration)
             return False
         self._needs_key &= not packet.is_keyframe
         if self._needs_key:
@@ -130,6 +134,13 @@ class VideoDecoder(Decoder[Frame]):
         return True
 
     def _frame(self, picture: av.VideoFrame) -> tuple[Frame, float]:
+        if picture.colorspace == _BT2020_CL:
+            picture.colorspace = _BT2020_NCL  # As players show it. FFmpeg's scaler has no other way.
+        elif picture.colorspace in _UNCONVERTIBLE:
+            raise SourceError(
+                f"{self.request.name} has a colour matrix, such as YCgCo or ICtCp, that cannot be turned "
+                "into RGB here. Export it as BT.709."
+            )
         track = self._track
         if picture.key_frame or (picture.width, picture.height) != (track.width, track.height):
             track = self._track = self._describe(picture)

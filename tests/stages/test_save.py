@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import streamflow as sf
-from streamflow.stages import save, video
+from streamflow.stages import audio, save, video
 from tests.support.clips import QUADRANTS, card, make_clip, number_of, quadrants_of
 from tests.support.outputs import grey, levels, listen, play, script
 
@@ -86,6 +86,31 @@ def test_sound_stays_in_step_through_painting_and_missed_frames(tmp_path, source
     assert np.abs(np.fft.rfft(samples[-48000:])).argmax() == pytest.approx(440, abs=2)
 
 
+@pytest.mark.parametrize(
+    ("source", "codec", "layout"),
+    [("in.avi", "adpcm_ima_wav", "mono"), ("in.asf", "wmav2", "mono"), ("in.mkv", "ac3", "5.1(side)")],
+)
+def test_any_sound_is_kept_with_its_channels(tmp_path, source, codec, layout):
+    def prepare(container, _):
+        sound = container.streams.audio[0].codec_context
+        sound.layout, sound.bit_rate = layout, 192_000
+
+    make_clip(tmp_path / source, 20, sound=codec, prepare=prepare)
+    sf.run(save(video(tmp_path / source), path=tmp_path / "a.mp4"))
+    sound = np.concatenate(sf.collect(audio(tmp_path / "a.mp4")))
+    assert len(sound) / 16000 == pytest.approx(2, abs=0.15)
+    assert np.abs(np.fft.rfft(sound[-16000:])).argmax() == pytest.approx(440, abs=2)
+    with av.open(str(tmp_path / "a.mp4")) as saved:
+        assert saved.streams.audio[0].codec_context.channels == av.AudioLayout(layout).nb_channels
+
+
+def test_sound_before_the_first_frame_is_kept(tmp_path):
+    sf.run(save(video(make_clip(tmp_path / "in.mkv", start=1.0, sound="flac")), path=tmp_path / "a.mp4"))
+    times, samples = listen(tmp_path / "a.mp4")
+    assert times[np.abs(samples) > 0.2][0] == pytest.approx(0, abs=0.05)
+    assert play(tmp_path / "a.mp4").times[0] == pytest.approx(1, abs=0.03)
+
+
 def test_sound_can_be_left_out(tmp_path):
     sf.run(save(video(make_clip(tmp_path / "in.mp4", sound="aac")), path=tmp_path / "a.mp4", sound=False))
     with av.open(str(tmp_path / "a.mp4")) as container:
@@ -154,6 +179,7 @@ def test_kill_loses_under_two_seconds(tmp_path, name, realtime):
     code = f"""
     import os
     from streamflow.stages import video
+    from streamflow.testing import simulate
 
     @sf.stage
     def crash(frame: sf.Packet[sf.Frame]):
@@ -161,7 +187,7 @@ def test_kill_loses_under_two_seconds(tmp_path, name, realtime):
             print(frame.time, flush=True)
             os.kill(os.getpid(), 9)
 
-    sf.run(crash(save(video("in.mp4", realtime={realtime}), path="{name}")))
+    simulate(crash(save(video("in.mp4", realtime={realtime}), path="{name}")))
     """
     with script(code, tmp_path) as process:
         assert process.wait() == -9

@@ -172,6 +172,36 @@ def test_exif_orientation(tmp_path):
     check(tmp_path / "a.jpg", [0], [0.0])
 
 
+@pytest.mark.parametrize(
+    ("orientation", "stored"), [(2, np.fliplr(card(0))), (5, card(0).swapaxes(0, 1)), (6, np.rot90(card(0)))]
+)
+def test_avif_orientation(tmp_path, orientation, stored):
+    exif = np.frombuffer(b"MM\0*" + struct.pack(">IHHHIHHI", 8, 1, 0x112, 3, 1, orientation, 0, 0), np.uint8)
+    pixels = np.ascontiguousarray(stored[..., ::-1])
+    file = cv2.imencodeWithMetadata(".avif", pixels, [cv2.IMAGE_METADATA_EXIF], [exif])[1]
+    (tmp_path / "a.avif").write_bytes(file)
+    check(tmp_path / "a.avif", [0], [0.0])
+
+
+def test_rare_colour_matrices_are_read_or_refused_by_name(tmp_path):
+    def tagged(name):
+        options = {"x264-params": f"colormatrix={name}"}
+        return make_clip(tmp_path / f"{name}.h264", options=options, convert={"dst_colorspace": "BT2020"})
+
+    check(tagged("bt2020c"))
+    assert "YCgCo or ICtCp" in refusal(tagged("YCgCo"))
+
+
+def test_only_a_file_that_ends_early_is_said_to(tmp_path, caplog):
+    sf.run(video(make_clip(tmp_path / "late.mkv", start=100)))
+    sf.run(video(make_clip(tmp_path / "slow.mp4", 3, fps=Fraction(1, 20))))
+    assert not caplog.text
+    whole = make_clip(tmp_path / "a.mkv", 30, options={"g": "1"}).read_bytes()
+    (tmp_path / "a.mkv").write_bytes(whole[: len(whole) * 2 // 3])
+    sf.run(video(tmp_path / "a.mkv"))
+    assert "cut short" in caplog.text
+
+
 def test_folder_is_counted_as_people_count(tmp_path):
     for number in range(12):
         save_picture(
