@@ -4,9 +4,12 @@ import os
 import re
 import sys
 import threading
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
 
+from streamflow.core.threads import Worker
 from streamflow.delivery.claims import Claim, write_all, writing_to
 
 _printing = threading.Lock()
@@ -71,6 +74,46 @@ class LineFile:
             for _, old in older[: -self._keep]:
                 old.unlink(missing_ok=True)
         return self.open()
+
+
+class WriteBehind:
+    """Lines on their way from the loop to `write`, which `worker` calls as soon as it can.
+
+    Waiting for the thread after each line would cost more than writing it. A failure drops the lines behind it.
+    """
+
+    ROOM = 1 << 16
+
+    def __init__(self, write: Callable[[str], None], worker: Worker) -> None:
+        self._write, self._worker = write, worker
+        self._lines: deque[str] = deque()
+        self._room = self.ROOM
+        self._asked = False
+        self._error: Exception | None = None
+
+    async def put(self, line: str) -> None:
+        """Queue a line, even if cancelled. Raises the failure of an earlier one."""
+        self._lines.append(line)
+        self._room -= len(line)
+        if self._room < 0 or self._error:
+            await self.flush()
+        elif not self._asked:
+            self._asked = True
+            self._worker.call(self._drain)
+
+    async def flush(self) -> None:
+        await self._worker.call(self._drain)
+        self._room = self.ROOM
+        if self._error:
+            raise self._error
+
+    def _drain(self) -> None:
+        self._asked = False  # First, so that a line which the loop below misses asks again.
+        try:
+            while self._lines and not self._error:
+                self._write(self._lines.popleft())
+        except Exception as error:
+            self._error = error
 
 
 def print_line(line: str) -> None:

@@ -9,9 +9,10 @@ from typing import Any, Self, TypeVar
 
 from streamflow.core.errors import GraphError, OptionError
 from streamflow.core.packet import Packet
+from streamflow.core.threads import Worker, in_thread
 from streamflow.delivery.address import Address
 from streamflow.delivery.claims import Claim, IfExists
-from streamflow.delivery.lines import LineFile, print_line
+from streamflow.delivery.lines import LineFile, WriteBehind, print_line
 from streamflow.delivery.messages import envelope
 from streamflow.graph.stage import stage
 from streamflow.graph.stream import Node, check_number
@@ -61,22 +62,40 @@ class Jsonl:
         self._file: LineFile | None = None
         self._copy: str | None = None
 
-    def __enter__(self) -> Self:
+    async def __aenter__(self) -> Self:
+        run = context()
         if self._path == "-":
-            self._copy = context().copy
+            self._copy = run.copy
         else:
-            self._claim = Claim(context().output(Path(self._path)), self._if_exists, _inputs())
+            self._claim = await in_thread(Claim, run.output(Path(self._path)), self._if_exists, _inputs())
             self._file = LineFile(self._claim, self._rotate, self._keep)
+        self._write = self._file.write if self._file else print_line
+        self._worker = Worker(run.name)
+        # A live item is in flight until it is written, and a skipped failure is counted on its own item.
+        may_lag = not run.live and run.node.on_error == "raise"
+        self._behind = WriteBehind(self._write, self._worker) if may_lag else None
         return self
 
-    def __call__(self, item: Packet[T]) -> T:
-        (self._file.write if self._file else print_line)(envelope(item, item.value, self._copy))
+    async def __call__(self, item: Packet[T]) -> T:
+        if self._behind:
+            await self._behind.put(envelope(item, item.value, self._copy))
+        else:
+            await self._worker.call(lambda: self._write(envelope(item, item.value, self._copy)))
         return item.value
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+    async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        # The runtime shields this, and bounds it when the run is stopped.
+        with closing(self._worker):
+            try:
+                if self._behind:
+                    await self._behind.flush()  # noqa: ASYNC102
+            finally:
+                await self._worker.call(self._close, failure is None)  # noqa: ASYNC102
+
+    def _close(self, clean: bool) -> None:
         if self._file:
             with self._claim, closing(self._file):
-                if failure is None:
+                if clean:
                     self._file.open()
 
 

@@ -67,6 +67,22 @@ def test_run_that_fails_before_its_first_item_leaves_the_old_file(path):
     assert path.read_text() == "precious"
 
 
+def test_batch_line_is_written_without_waiting_for_the_next(path):
+    @sf.stage
+    def wait_for_line(n: int) -> int:
+        wait_for(lambda: not n or (path.exists() and n - 1 in values(path)))
+        return n
+
+    sf.run(jsonl(wait_for_line(sf.feed(range(200))), path=path))
+    assert values(path) == list(range(200))
+
+
+def test_lines_before_a_failure_are_all_kept(path):
+    with pytest.raises(sf.StageError, match=r"item 5000.*to_plain"):
+        sf.run(jsonl(sf.feed([*range(5000), object()]), path=path))
+    assert values(path) == list(range(5000))
+
+
 def test_clean_run_with_no_items_leaves_an_empty_file(path):
     sf.run(jsonl(sf.feed([]), path=path))
     assert path.read_text() == ""
