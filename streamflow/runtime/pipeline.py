@@ -93,7 +93,7 @@ class Pipeline:
         return self.report()
 
     def stop(self) -> Awaitable[Report]:
-        """Stop the sources, and drain for 2 s at most. It returns at once; await the result to see the end."""
+        """Stop the sources, and drain for 1.7 s at most. It returns at once; await the result to see the end."""
         self._attend()
         for reader in self._readers:
             reader.let_go()

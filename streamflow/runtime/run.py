@@ -37,8 +37,9 @@ from streamflow.runtime.trace import Timeline
 
 log = logging.getLogger(__name__)
 
-DRAIN = 2.0
-"""Seconds for which the items in hand may go on after the sources have stopped."""
+DRAIN = 1.7
+"""Seconds for which the items in hand may go on after the sources have stopped. With the time to close and
+for Python to exit, a stop then takes under 3 s."""
 DRAIN_AFTER_ERROR = 0.5
 
 
