@@ -16,7 +16,7 @@ lint: $(VENV)/.develops
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/flake8-async $$(find streamflow apps -name '*.py')
+	grep -rlE --include='*.py' '(async|await) ' streamflow apps | xargs -P2 -n30 $(BIN)/flake8-async
 
 # trackeval's own requirements would replace the headless OpenCV.
 bench: $(VENV)/.develops

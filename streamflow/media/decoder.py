@@ -51,7 +51,7 @@ class Decoder(ABC, Generic[T]):
             if stream not in self.streams:
                 stream.discard = Discard.all
         self._ticks = {stream.index: fraction(stream.time_base) for stream in self.streams}
-        self._timeline = Timeline(jumpy=bool(container.format.flags & Flags.ts_discont.value))
+        self._timeline = Timeline(jumpy=has_flag(container, Flags.ts_discont))
 
         self.damaged = 0
         self.total: int | None = None
@@ -96,6 +96,10 @@ def video_stream(container: InputContainer) -> Any:
 def sound_stream(container: InputContainer) -> Any:
     """The stream that a player would sound, or None."""
     return _preferred([stream for stream in container.streams.audio if stream.codec_context is not None])
+
+
+def has_flag(container: InputContainer, flag: Flags) -> bool:
+    return bool(container.format.flags & flag.value)  # type: ignore[operator, unused-ignore]  # av 18's stubs
 
 
 def _shared_start(video: Any, sound: Any) -> float | None:

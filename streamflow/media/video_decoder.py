@@ -14,7 +14,7 @@ from av.sidedata.sidedata import SideDataContainer
 
 from streamflow.core.errors import SourceError
 from streamflow.media.decoded import DecodedFrame
-from streamflow.media.decoder import Decoder, Request, sound_stream, video_stream
+from streamflow.media.decoder import Decoder, Request, has_flag, sound_stream, video_stream
 from streamflow.media.sound_tape import SoundTape
 from streamflow.media.tracks import DECODER_LIMITS, colour_of, describe, fraction, side_data
 from streamflow.values.coded import CodedPacket, Tape, Track
@@ -60,7 +60,7 @@ class VideoDecoder(Decoder[Frame]):
         codec.thread_count = 1 if small or request.hwaccel else request.threads
 
         format = container.format
-        self._unstamped = bool(format.flags & Flags.no_timestamps.value) or format.name == "mpjpeg"
+        self._unstamped = has_flag(container, Flags.no_timestamps) or format.name == "mpjpeg"
         self._unordered = format.name == "avi" or self._unstamped
         self._whole_packets = format.name != "mpegts"  # There, a mere join of two files is flagged as damage.
         rate = fraction(codec.framerate if self._unstamped else video.average_rate or video.guessed_rate)
