@@ -31,9 +31,7 @@ def read_frames(path: Path, request: Request, fps: float) -> Generator[tuple[Fra
             return
         pictures = pictures_in(path) if path.is_dir() else [path]
     if not pictures:
-        raise SourceError(
-            f"The folder {path} holds no pictures. To read the videos in it, name each one, or give the command --source '{path}/*'."
-        )
+        raise SourceError(f"The folder {path} holds no pictures. For its videos, use --source '{path}/*'.")
     request.note(total=len(pictures))
     for number, picture in enumerate(pictures):
         with _explained(picture):
