@@ -45,6 +45,8 @@ def resolve(annotation: Any, function: Callable[..., Any], known: Sequence[type]
 def members(hint: Any) -> list[Any]:
     """The alternatives of a union, or the one type of anything else."""
     origin = get_origin(hint)
+    if type(alias := origin or hint).__name__ == "TypeAliasType":  # `type X = …`, as NumPy's NDArray is.
+        return members(alias.__value__)
     if origin is Annotated:
         return members(get_args(hint)[0])
     if origin in (Union, UnionType):

@@ -95,6 +95,7 @@ class Step(InBranch):
             while jobs and jobs[0].value is not _PENDING:
                 done = jobs.popleft()
                 self.emit(done.value, done.item)
+                done.value = None  # A gap's traceback leads back to this frame, and would make a cycle.
             if jobs and jobs[0] in failed:  # All before it are out, and none after it may follow.
                 group.cancel_scope.cancel()
 
