@@ -6,12 +6,10 @@
 Times are on the run's clock, and keep rising across connections.
 """
 
-import ctypes
 import errno
 import logging
 import math
 import socket
-import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
@@ -22,7 +20,7 @@ import av
 from av.container import InputContainer
 
 from streamflow.core.errors import SourceError
-from streamflow.media import devices
+from streamflow.media import devices, heap
 from streamflow.media.connection import Connection
 from streamflow.media.decoder import Decoder, Request
 from streamflow.media.opening import Address
@@ -56,12 +54,6 @@ def _hung_up(error: Exception | None, url: str) -> bool:
         with suppress(OSError, UnicodeError):
             return bool(socket.getaddrinfo(urlsplit(url).hostname, None))
     return False
-
-
-def _give_memory_back() -> None:
-    """glibc keeps the pages of an old connection's pictures, and the next one's rarely fit the holes."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
 
 
 class LiveReader(Generic[T]):
@@ -156,6 +148,7 @@ class LiveReader(Generic[T]):
                 yield decoder.finish(value, time), self._last
             if packet is None:
                 return
+            heap.trim_now_and_then()
             if not paced and self._now() - arrived > BEHIND + decoder.slack:
                 self._catch_up(connection, decoder)
 
@@ -174,7 +167,6 @@ class LiveReader(Generic[T]):
         self._connects += 1
         self._refused_since = math.inf
         decoder.note_hardware()
-        _give_memory_back()
 
     def _enter(self, state: str, level: int, happened: str) -> None:
         if state != self._state:
