@@ -17,7 +17,7 @@ from streamflow.vision.follower import Follower
 from streamflow.vision.motion import MotionGate
 from streamflow.vision.painter import Painter
 from streamflow.vision.sightings import Viewpoint
-from streamflow.vision.tracker import VelocityTracker
+from streamflow.vision.tracker import Tracker
 from streamflow.vision.visits import ZoneWatcher
 
 FRAMES = 16
@@ -72,7 +72,7 @@ def compare(width: int, height: int, count: int) -> Iterator[Figure]:
     pictures = footage.crowd(width, height, count, FRAMES)
     clip = [(sf.Frame(picture), sf.Detections(boxes, **columns)) for picture, boxes in pictures]
     packets = [sf.Packet(found, n, n / 10) for n, (_, found) in enumerate(clip)]
-    painter, censor, follower, tracker = Painter(), Censor(0.3, 0.6, 1), Follower(), VelocityTracker()
+    painter, censor, follower, tracker = Painter(), Censor(0.3, 0.6, 1), Follower(), Tracker()
     gate = MotionGate(15, 0.0005, 1, None)
     line = LineCounter(np.array([[0.5, 0], [0.5, 1]]), Viewpoint("line"))
     zone = ZoneWatcher(np.array([[0, 0], [1, 0], [0.5, 1]]), Viewpoint("zone"), 1, 2)

@@ -8,7 +8,7 @@ from streamflow.values.crops import Crops
 from streamflow.values.detections import Detections
 from streamflow.values.frame import Frame
 from streamflow.vision.shapes import polygon
-from streamflow.vision.tracker import Roster, VelocityTracker
+from streamflow.vision.tracker import Roster, Tracker
 
 
 class Follow:
@@ -16,7 +16,8 @@ class Follow:
 
     Use it as `follow(frames, found.latest(max_age=2.0))`. A result is carried from its own frame through
     those since, and on until the next. Every frame gets `Detections`: empty ones before the first result,
-    and once `latest()` has expired. A box that the detector misses stays for up to 0.6 s.
+    and once `latest()` has expired. A box that the detector misses stays for up to 0.6 s, and a second,
+    weaker box on one object is left out.
     """
 
     def __init__(self) -> None:
@@ -37,7 +38,7 @@ class Track:
     """
 
     def __init__(self) -> None:
-        self._tracker = VelocityTracker()
+        self._tracker = Tracker()
 
     def __call__(self, found: Packet[Detections]) -> Detections:
         return self._tracker(found.value, found.time)
@@ -59,7 +60,7 @@ class Motion:
     """Pass on the frames in which something moves and skip the rest, so that a detector can idle.
 
     A still frame is passed now and then as well, so that someone who stands still is not lost. Such a
-    frame is false (`if frame:`), and `trigger` does not take it for motion.
+    frame has `still` set, and `trigger` does not take it for motion.
 
     - `threshold`: by how many grey levels, of 255, a pixel must change.
     - `area`: the share of the picture that must change.
@@ -103,7 +104,7 @@ class Crop:
 
     def __init__(self, *, once: bool = False, scale: float | None = None) -> None:
         self._once, self._scale = once, scale
-        self._tracker = VelocityTracker()
+        self._tracker = Tracker()
         self._given: Roster[bool] = Roster()
 
     def __call__(self, frame: Packet[Frame], found: Detections | None) -> Crops | Gap:

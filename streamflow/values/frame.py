@@ -34,6 +34,9 @@ class Frame:
 
     __slots__ = ("__weakref__", "_rgb", "coded", "height", "sound", "width")
 
+    still = False
+    """True for a frame that `motion` let through although nothing moved."""
+
     def __init__(self, rgb: Pixels) -> None:
         array = np.asarray(rgb)
         if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:

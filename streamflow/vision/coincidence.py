@@ -10,6 +10,7 @@ from streamflow.core.packet import EPSILON, Packet
 from streamflow.values.classes import Classes
 from streamflow.values.detections import Detections
 from streamflow.values.event import Event, Events
+from streamflow.values.frame import Frame
 
 
 @dataclass
@@ -45,6 +46,8 @@ class Coincidence:
     def _judge(self, value: object) -> list[str] | None:
         """The labels that make `value` true, perhaps none; or None if it is false."""
         match value:
+            case Frame():
+                return None if value.still else []
             case Classes():
                 sure = value.labels[value.scores >= self.threshold]
                 return [label for label in sure if self.only is None or label in self.only] or None

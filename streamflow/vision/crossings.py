@@ -11,7 +11,7 @@ from streamflow.values.detections import Detections
 from streamflow.values.event import Event
 from streamflow.vision.shapes import Points, inward
 from streamflow.vision.sightings import Sighting, Viewpoint
-from streamflow.vision.tracker import Roster, VelocityTracker
+from streamflow.vision.tracker import Roster, Tracker
 
 
 @dataclass(slots=True)
@@ -42,7 +42,7 @@ class _Walker:
 class LineCounter:
     def __init__(self, ends: Points, view: Viewpoint, counts: Mapping[str, int] | None = None) -> None:
         self._ends, self._view = ends, view
-        self._tracker = VelocityTracker()
+        self._tracker = Tracker()
         self._walkers: Roster[_Walker] = Roster()
         self.counts = {"in": 0, "out": 0, **(counts or {})}
 

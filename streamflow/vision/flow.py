@@ -43,6 +43,7 @@ _SCENE = _grid(6, 5, 0.42, 0.4) + (0.5 + 0.5j)
 _FIXED = 0.04  # If a smaller share of the picture changes, the camera has not moved.
 _CROWD = 40
 _WIDE = 150  # Pixels.
+_WINDOW = 8  # Pixels. OpenCV works on eight at a time, so this is far quicker than seven.
 _BORDER = 28  # Pixels around a point that flow can reach.
 _WEAK = 0.3  # A box with less support is searched for,
 _SEARCHES = 8  # but no more than so many on one frame,
@@ -75,8 +76,10 @@ class Flow:
 
         Where `look` is false, the guess is taken on trust.
         """
-        low, high = (boxes * self._pixels).view(np.complex128).T
-        middle, size = (low + high) / 2, high - low
+        if self._before is self._after:
+            shifts = guess * (0 if look is None else ~look[:, None])
+            return Moved(boxes + np.hstack([shifts, shifts]), shifts, np.where(shifts.any(1), 0.0, 1.0))
+        middle, size = self._in_pixels(boxes)
         shift = (guess * self._pixels[:2]).view(np.complex128)[:, 0]
         growth, support = np.zeros((2, len(boxes)))
 
@@ -96,10 +99,23 @@ class Flow:
             leaps = np.array([self._search(middle[row], size[row], shift[row]) for row in weak])
             consider(weak[far := leaps != shift[weak]], leaps[far], grid)
 
+        shifts = shift[:, None].view(np.float64) / self._pixels[:2]
+        return Moved(self._moved(middle, size, shift, growth), shifts, support)
+
+    def with_background(self, boxes: Boxes) -> Boxes:
+        """Where `boxes` went if only the camera moved."""
+        return boxes if self._camera == (1, 0) else self._moved(*self._in_pixels(boxes), 0, 0)
+
+    def _in_pixels(self, boxes: Boxes) -> tuple[Spots, Spots]:
+        """The middle and the size of each box."""
+        low, high = (boxes * self._pixels).view(np.complex128).T
+        return (low + high) / 2, high - low
+
+    def _moved(self, middle: Spots, size: Spots, shift: Spots | int, growth: Boxes | int) -> Boxes:
         turn, pan = self._camera
-        middle, half = middle * turn + pan + shift, size * (abs(turn) + growth) / 2
-        corners = np.array([middle - half, middle + half]).T.copy().view(np.float64)
-        return Moved(corners / self._pixels, shift[:, None].view(np.float64) / self._pixels[:2], support)
+        middle, half = middle * turn + pan + shift, size * ((abs(turn) + growth) / 2)
+        corners: Boxes = np.array([middle - half, middle + half]).T.copy().view(np.float64)
+        return corners / self._pixels
 
     @cached_property
     def _camera(self) -> tuple[complex, complex]:
@@ -124,7 +140,7 @@ class Flow:
         arms = size.real * grid.real + size.imag * (1j * grid.imag)
         start = arms + middle[:, None]
         still = start * turn + pan
-        end, good = _trace(self._before, self._after, start, still + guess[:, None], 7)
+        end, good = _trace(self._before, self._after, start, still + guess[:, None], _WINDOW)
         good &= good.sum(1, keepdims=True) >= 2
         moves = np.where(good, end - still, 0).astype(np.complex64)
 
@@ -133,6 +149,9 @@ class Flow:
         votes = np.where(abs(moves) < 1, np.maximum(stayed, 0.1), 1) * good
         tolerance = (0.08**2 * size.real * size.imag).clip(0.25, 9)[..., None]  # In pixels, squared.
         alike = (tolerance / (tolerance + abs(moves[:, :, None] - moves[:, None]) ** 2)) ** 2
+        # Things keep their speed, so points that went as guessed count for more than an occluder's.
+        guess = guess[:, None]
+        votes *= 1 + 2 * (guess != 0) / (1 + abs(moves - guess) ** 2 / tolerance[..., 0])
         winner = ((alike @ votes[..., None])[..., 0] * good).argmax(1)
         agree = alike[np.arange(len(middle)), winner] * good
         return *_fit(arms, moves, votes * agree), agree.sum(1) / len(grid)
@@ -178,7 +197,7 @@ def _trace(
         _pairs(guess - corner),
         winSize=(window, window),
         maxLevel=2,
-        criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 6, 0.05),
+        criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 4, 0.15),
         flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
     )
     good = (found == 1) & (error < 40)

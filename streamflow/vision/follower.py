@@ -13,6 +13,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from math import inf
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,6 +34,7 @@ _COAST = 0.6  # Seconds for which a track that the detector misses may still be 
 _DRIFT = 2.0  # Doubt that a second of flow adds, in units of the detector's variance.
 _LOST = 2.0  # The doubt at which flow alone is no longer believed.
 _STRAYED = 0.1  # In box sizes.
+_UNCHANGED = 8  # Grey levels.
 
 
 @dataclass(slots=True)
@@ -76,7 +78,7 @@ class Follower:
             return Detections([], ids=[], size=now.size, age=inf)
         tracks, whole = self._tracker.tracks, self._trail[-1]
         boxes = clipped(whole, 1, 1)
-        show = self._believed() & (areas(boxes) > 0.4 * areas(whole))
+        show = self._believed() & ~tracks["echo"] & (areas(boxes) > 0.4 * areas(whole))
         pixels = np.array(now.size * 2)
         return Detections(
             boxes[show] * pixels,
@@ -85,7 +87,7 @@ class Follower:
             tracks["id"][show],
             _placed(tracks["points"][show], whole[show] * pixels),
             now.size,
-            self._tracker.confirmed()[show],
+            tracks["confirmed"][show],
             max(now.time - self._result.time, 0) + self._result.value.age,
         )
 
@@ -93,7 +95,7 @@ class Follower:
         """For each object that is held, a box from where it was last detected to where it is now."""
         tracks = self._tracker.tracks
         recent = self._held()
-        then, now = tracks["box"][recent], self._trail[-1, recent]
+        then, now = tracks["detected"][recent], self._trail[-1, recent]
         hull: Boxes = np.hstack([np.minimum(then, now)[:, :2], np.maximum(then, now)[:, 2:]])
         return hull * np.array(self._moments[-1].size * 2, np.float64)
 
@@ -102,6 +104,8 @@ class Follower:
         if moments and moments[-1].grey.shape != now.grey.shape:
             for moment in moments:
                 moment.grey, moment.flow = scale(moment.grey, *now.grey.shape[::-1]), None
+        elif moments and cv2.norm(moments[-1].grey, now.grey, cv2.NORM_INF) <= _UNCHANGED:
+            now.grey = moments[-1].grey  # Flow is spared, and slow motion adds up until it shows.
         if len(moments) >= MOMENTS:
             kept = [*range(1, MOMENTS // 2, 2), *range(MOMENTS // 2, MOMENTS)]
             moments[:], self._trail = [moments[at] for at in kept], self._trail[kept]
@@ -112,7 +116,11 @@ class Follower:
         self._trail = np.concatenate([self._trail, np.zeros((1, len(tracks), 4))])
         if len(tracks):
             # A hidden track keeps its speed: flow would only cling to whatever hides it.
-            support = self._carry(len(moments) - 1, slice(None), self._believed() | self._held())
+            look = self._believed() | self._held()
+            if not look.all():
+                hidden = ~look & (tracks["hits"] > 1)
+                tracks["velocity"][hidden] = tracks["pace"][hidden]
+            support = self._carry(len(moments) - 1, slice(None), look)
             elapsed = now.time - moments[-2].time
             tracks["doubt"] += elapsed * _DRIFT * (2 - support) + _LOST * (support == 0)
 
@@ -156,37 +164,36 @@ class Follower:
 
     def _correct(self, found: Detections, time: float) -> None:
         first = max(bisect_right(self._moments, time + EPSILON, key=lambda moment: moment.time) - 1, 0)
+        if len(tracks := self._tracker.tracks):
+            for to in range(1, first + 1):  # So that the camera's motion is not taken for the objects'.
+                tracks["box"] = self._flow(to).with_background(tracks["box"])
         moments = self._moments = self._moments[first:]
         moments[0].flow = None
         trail = self._trail[first:]
         share = 0.0  # If the result's frame never came this way: how far it lay towards the next that did.
         if len(moments) > 1 and abs(time - moments[0].time) > EPSILON:
             share = max((time - moments[0].time) / max(moments[1].time - moments[0].time, EPSILON), -1)
-        expected = trail[0] + share * (trail[1] - trail[0]) if share else trail[0]
+        carried = trail[0] + share * (trail[1] - trail[0]) if share else trail[0]
 
         found = finite(found)
         boxes = found.boxes / np.array((found.size or moments[0].size) * 2, float)
-        kept, rows = self._tracker.update(found, boxes, time, clipped(expected, 1, 1), reach=0.8)
+        kept, rows, expected, held = self._tracker.update(found, boxes, time, clipped(carried, 1, 1))
         tracks = self._tracker.tracks
         self._trail = np.zeros((len(trail), len(tracks), 4))
         self._trail[:, : len(kept)] = trail[:, kept]
 
-        # A Kalman step: the detector's boxes jitter and flow drifts, so each steadies the other.
-        old = rows < len(kept)
-        prior = np.zeros_like(boxes)
-        prior[old] = expected[kept[rows[old]]]
-        doubt = tracks["doubt"][rows]
-        jitter = (0.65 / found.scores.clip(0.5, 1)) ** 2  # A surer detection is a better placed one, too.
-        gain = np.where(old, doubt / (doubt + jitter), 1)
-        nudge = gain[:, None] * (boxes - prior)
-        self._trail[:, rows] += nudge
-        tracks["doubt"][rows], tracks["seen"][rows], tracks["box"][rows] = gain * jitter, time, boxes
+        expected[held] = carried[kept[rows[held]]]
+        doubt = np.where(rows < len(kept), tracks["doubt"][rows], 1e9)
+        best, tracks["doubt"][rows] = _blend(expected, doubt, boxes, found.scores, tracks["hits"][rows])
+        tracks["box"][rows], tracks["detected"][rows] = best, boxes
+        tracks["velocity"][rows[~held]] = tracks["pace"][rows[~held]]
         for row, points in zip(rows, _within(found), strict=True):
             tracks["points"][row] = points
 
-        strayed = ~old | (np.abs(centres(boxes - prior)) > _STRAYED * sides(boxes)).any(1)
-        if len(moments) > 1 and strayed.any():
-            self._retrace(rows[strayed], (prior + nudge)[strayed], share)
+        self._trail[:, rows] += best - expected
+        strayed = ~held | (np.abs(centres(boxes - expected)) > _STRAYED * sides(boxes)).any(1)
+        if strayed.any():
+            self._retrace(rows[strayed], best[strayed], share)
 
     def _retrace(self, rows: Indices, boxes: Boxes, share: float) -> None:
         if share:
@@ -199,6 +206,20 @@ class Follower:
         self._trail[0, rows] = boxes
         for to in range(1, len(self._moments)):
             self._carry(to, rows)
+
+
+def _blend(expected: Boxes, doubt: Boxes, boxes: Boxes, scores: Boxes, hits: Indices) -> tuple[Boxes, Boxes]:
+    """A Kalman step: the detector jitters and flow drifts, so each steadies the other.
+
+    Returns the best boxes, and the doubt that is left. A detection that is not sure of itself is less well
+    placed, the more so if it is a surprise, and says little about size, which hardly changes.
+    """
+    sure, error = scores.clip(0.5, 1), boxes - expected
+    surprise = (np.abs(error) / np.tile(sides(expected), 2)).max(1).clip(0, 3)
+    jitter = (0.65 / sure) ** 2 * (1 + 6 * (1 - sure) * surprise**2)
+    gain = doubt / (doubt + jitter)
+    growth = np.maximum(gain * sure**3, 1 / hits)[:, None] * (error[:, 2:] - error[:, :2])
+    return expected + around(gain[:, None] * centres(error), growth), gain * jitter
 
 
 def _within(found: Detections) -> Boxes | list[None]:

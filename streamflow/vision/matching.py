@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamflow.values.boxes import Boxes, centres
+from streamflow.values.boxes import Boxes, areas, centres, intersections
 from streamflow.values.detections import Detections
 
 Indices = NDArray[np.intp]
@@ -34,6 +34,12 @@ def distances(a: Boxes, b: Boxes) -> Boxes:
         growth = size_a[axis, :, None] - size_b[axis]
         squares += (shift**2 + growth**2) / (size_a[axis, :, None] + size_b[axis]) ** 2
     return np.sqrt(4 * squares)
+
+
+def nesting(a: Boxes, b: Boxes) -> Boxes:
+    """For each of `a` with each of `b`, the share of the smaller that lies inside the larger."""
+    share: Boxes = intersections(a, b) / np.maximum(np.minimum(areas(a)[:, None], areas(b)), 1e-12)
+    return share
 
 
 def pair_off(cost: Boxes, limit: float) -> tuple[Indices, Indices]:

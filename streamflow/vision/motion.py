@@ -15,16 +15,14 @@ _PIXELS = 320 * 180
 
 
 class Still(Frame):
-    """A frame that was let through although nothing moved. It is false, where every other frame is true."""
+    """A frame that was let through although nothing moved."""
 
     __slots__ = ("_frame",)
+    still = True
 
     def __init__(self, frame: Frame) -> None:
         self._frame = frame
         self.width, self.height, self.coded, self.sound = frame.width, frame.height, frame.coded, frame.sound
-
-    def __bool__(self) -> bool:
-        return False
 
     def rgb(self) -> Pixels:
         return self._frame.rgb()

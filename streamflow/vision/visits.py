@@ -8,7 +8,7 @@ from streamflow.values.detections import Detections
 from streamflow.values.event import Event
 from streamflow.vision.shapes import Points, depths
 from streamflow.vision.sightings import Viewpoint
-from streamflow.vision.tracker import VelocityTracker
+from streamflow.vision.tracker import Tracker
 
 
 @dataclass(slots=True)
@@ -24,7 +24,7 @@ class ZoneWatcher:
     def __init__(self, corners: Points, view: Viewpoint, dwell: float | None, patience: float) -> None:
         self._corners, self._view, self._patience = corners, view, patience
         self._dwell = inf if dwell is None else dwell
-        self._tracker = VelocityTracker()
+        self._tracker = Tracker()
         self._visits: dict[int, _Visit] = {}
 
     def __call__(self, found: Detections, time: float) -> list[Event]:

@@ -104,6 +104,30 @@ def test_one_miss_is_bridged_but_a_box_with_nothing_under_it_goes():
     assert counts[26:] == [0] * 4
 
 
+def test_second_box_on_one_object_is_not_shown_but_is_still_hidden_by_blur():
+    follower = Follower(hold=0.6)
+    for n in range(6):
+        twin = np.add(walker(n), [10, 0, 10, -20])
+        newest = result(n, walker(n), twin, scores=[0.8, 0.55]) if n == 4 else result(n, walker(n))
+        assert step(follower, picture(walker(n)), n, newest).ids.tolist() == [1]
+    assert len(follower.swept()) == 2
+
+
+def test_one_who_passes_behind_another_keeps_the_id():
+    follower, back = Follower(), lambda n: np.add(walker(40 - n), [0, -3, 0, -3])
+    for n in range(41):
+        shown = step(follower, picture(back(n), walker(n)), n, result(n, walker(n), back(n)))
+    assert shown.ids[shown.boxes[:, 0].argsort()].tolist() == [2, 1]
+
+
+def test_motion_too_faint_to_show_on_one_frame_adds_up():
+    follower, first = Follower(), result(0, [100, 60, 180, 180])
+    for n in range(31):
+        shifted = cv2.warpAffine(GROUND, np.array([[1, 0, n / 8], [0, 1, 0]]), (320, 240), borderMode=1)
+        shown = step(follower, Frame(shifted), n, first)
+    np.testing.assert_allclose(shown.boxes, [[103.75, 60, 183.75, 180]], atol=1)
+
+
 def test_false_alarm_is_not_carried_past_the_next_result():
     follower = Follower()
     assert len(step(follower, picture(), 0, result(0, walker(0)))) == 1

@@ -8,7 +8,7 @@ from tests.support.sprites import picture, walker
 def verdicts(frames, refresh=1.0, region=None):
     gate = MotionGate(15, 0.0005, refresh, region)
     passed = (gate(frame, n / 10) for n, frame in enumerate(frames))
-    return "".join("." if frame is None else "M" if frame else "s" for frame in passed)
+    return "".join("." if frame is None else "s" if frame.still else "M" for frame in passed)
 
 
 def test_noise_and_a_slow_dawn_are_not_motion():
@@ -35,5 +35,6 @@ def test_new_size_is_looked_at_but_is_no_motion():
 def test_still_frame_has_the_same_pixels():
     frame = picture(walker(0))
     still = MotionGate(15, 0.0005, 1, None)(frame, 0)
+    assert still
     assert np.array_equal(still.rgb(), frame.rgb())
     assert np.array_equal(still.resized(30, 20), frame.resized(30, 20))

@@ -1,12 +1,12 @@
 import numpy as np
 
 from streamflow.vision.scoring import Score
-from streamflow.vision.tracker import Roster, Tracker, VelocityTracker
+from streamflow.vision.tracker import Roster, Tracker
 from tests.support.sprites import people, standing, walker
 
 
 def ids(results, every=0.1):
-    tracker = VelocityTracker()
+    tracker = Tracker()
     return [tracker(found, n * every).ids.tolist() for n, found in enumerate(results)]
 
 
@@ -30,8 +30,19 @@ def test_label_may_waver_but_a_neighbour_of_another_kind_is_not_taken():
 
 def test_track_is_confirmed_by_three_results_or_two_slow_ones():
     for every, expected in ((0.1, [False, False, True]), (1.0, [False, True, True])):
-        tracker = VelocityTracker()
+        tracker = Tracker()
         assert [bool(tracker(standing(50), n * every).confirmed[0]) for n in range(3)] == expected
+
+
+def test_weaker_box_within_an_object_is_confirmed_only_if_it_lasts():
+    tracker, both = Tracker(), people([40, 80, 60, 120], [42, 80, 62, 100], scores=[0.8, 0.6])
+    for n in range(23):
+        assert tracker(both if n % 5 > 2 else both[0], n / 10).confirmed.sum() == (n >= 2)
+    assert [bool(tracker(both, n / 10).confirmed[1]) for n in range(23, 30)] == [False] * 5 + [True] * 2
+
+
+def test_id_survives_a_box_on_part_of_the_object():
+    assert ids([standing(50)] * 3 + [people([43, 80, 57, 95]), standing(50)]) == [[1]] * 5
 
 
 def test_ids_are_unique_and_memory_is_bounded_while_objects_come_and_go_for_a_day():
@@ -40,9 +51,7 @@ def test_ids_are_unique_and_memory_is_bounded_while_objects_come_and_go_for_a_da
         corners = rng.uniform(0, 200, (rng.integers(0, 8), 2))
         found = people(*np.hstack([corners, corners + 20]))
         before = set(tracker.tracks["id"])
-        _, rows = tracker.update(found, found.boxes, time, tracker.tracks["box"])
-        tracker.tracks["box"][rows], tracker.tracks["seen"][rows] = found.boxes, time
-        given = set(tracker.tracks["id"][rows])
+        given = set(tracker(found, time).ids)
         ended |= before - set(tracker.tracks["id"])
         for id in given:
             roster.put(id, None, time)
