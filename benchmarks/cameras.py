@@ -16,12 +16,11 @@ from pathlib import Path
 from typing import Any
 
 import cv2
-import numpy as np
 import psutil
 
 from benchmarks import footage
 from benchmarks.figures import Figure
-from benchmarks.follow import f1
+from benchmarks.follow import detector_by_hand, f1
 from streamflow.graph.stream import MAX_LAG
 
 RATE = 10
@@ -35,8 +34,7 @@ class Trial:
     scores: list[float]
     megabytes: float
     cpu: float
-    """Cores in use, in the run's second half; likewise `loop_cpu`, for the event loop's thread alone."""
-    loop_cpu: float
+    """Cores in use, in the run's second half."""
 
     @property
     def shown(self) -> float:
@@ -83,18 +81,13 @@ def ours(count: int, seconds: float, fps: float | None = None, *, one_down: bool
             while not Path(folder, "camera0.jsonl").exists() and process.poll() is None:
                 time.sleep(0.05)
             time.sleep(seconds * 0.45)
-            before = _cpu_seconds(process)
+            before = sum(process.cpu_times()[:2])
             time.sleep(seconds * 0.45)
-            cpu, loop_cpu = (_cpu_seconds(process) - before) / (seconds * 0.45)
+            cpu = (sum(process.cpu_times()[:2]) - before) / (seconds * 0.45)
             megabytes = process.memory_info().rss / 1e6
             copies = json.loads(process.communicate()[0])["copies"]
         scores = [_score(Path(folder, f"{name}.jsonl")) for name in names]
-    return Trial([copies[name]["report"] for name in names], scores, megabytes, cpu, loop_cpu)
-
-
-def _cpu_seconds(process: psutil.Process) -> np.ndarray:
-    loop = min(process.threads(), key=lambda thread: thread.id != process.pid)
-    return np.array([sum(process.cpu_times()[:2]), loop.user_time + loop.system_time])
+    return Trial([copies[name]["report"] for name in names], scores, megabytes, cpu)
 
 
 def _score(path: Path) -> float:
@@ -109,12 +102,8 @@ def opencv_loop(stride: int, frames: int, start: Any = None) -> tuple[float, flo
 
     It runs in real time from when the barrier `start` opens; with none, as fast as it can.
     """
-    from ai_edge_litert.interpreter import Interpreter
-
     cv2.setNumThreads(1)
-    model = Interpreter(model_path=str(footage.COCO))
-    model.allocate_tensors()
-    entry, exits = model.get_input_details()[0]["index"], [d["index"] for d in model.get_output_details()]
+    people_in = detector_by_hand()
     capture, shown, on_time = cv2.VideoCapture(str(footage.PEDESTRIANS)), [], 0
     # Real cameras are not in step, so their detections do not all fall due at once.
     began = (
@@ -125,14 +114,7 @@ def opencv_loop(stride: int, frames: int, start: Any = None) -> tuple[float, flo
             time.sleep(max(0.0, began + n / RATE - time.monotonic()))
         capture.grab()
         if n % stride == 0:
-            picture = capture.retrieve()[1]
-            small = cv2.resize(picture, (300, 300), interpolation=cv2.INTER_AREA)
-            model.set_tensor(entry, cv2.cvtColor(small, cv2.COLOR_BGR2RGB)[None])
-            model.invoke()
-            boxes, classes, scores, _ = (model.get_tensor(index)[0] for index in exits)
-            boxes = boxes[:, [1, 0, 3, 2]] * (picture.shape[1::-1] * 2)
-            sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
-            held = boxes[list(cv2.dnn.NMSBoxes(sized, scores * (classes == 0), 0.499, 0.45))]
+            held = people_in(capture.retrieve()[1])
         shown.append(held)
         on_time += time.monotonic() - began - n / RATE <= MAX_LAG
     return f1(shown, (boxes for _, boxes in footage.true_tracks()[:frames])), on_time / frames
@@ -147,9 +129,10 @@ def peer_holds(count: int, stride: int, seconds: float) -> bool:
     return all(on_time >= FULL_RATE for _, on_time in outcomes)
 
 
-def best_stride(seconds: float) -> int:
+def best_stride() -> int:
+    """The longest that keeps `GOOD_F1` over the whole clip."""
     stride = 1
-    while opencv_loop(stride + 1, int(seconds * RATE))[0] >= GOOD_F1:
+    while opencv_loop(stride + 1, len(footage.true_tracks()))[0] >= GOOD_F1:
         stride += 1
     return stride
 
@@ -180,7 +163,7 @@ def capacity(seconds: float) -> Iterator[Figure]:
         return trial.shown >= FULL_RATE and min(trial.scores) >= GOOD_F1
 
     held = most(holds, int(0.8 * cores * 4 / ours(4, min(seconds, 8), fps=1).cpu))
-    stride, began = best_stride(seconds), time.process_time()
+    stride, began = best_stride(), time.process_time()
     opencv_loop(stride, 5 * RATE)
     theirs = most(
         lambda count: peer_holds(count, stride, seconds), int(cores * 5 / (time.process_time() - began))
@@ -191,10 +174,6 @@ def capacity(seconds: float) -> Iterator[Figure]:
         trial = trials[held]
         yield Figure("F1 of the worst of them", min(trial.scores))
         yield Figure("cores in use at that load", trial.cpu)
-        yield Figure(
-            "cores that one process can use at most, as its event loop is then full",
-            trial.cpu / trial.loop_cpu,
-        )
 
 
 def measure(seconds: float = 20.0) -> Iterator[Figure]:

@@ -4,7 +4,7 @@ Delays run in virtual time, on results worked out once for each frame, so the sc
 """
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import cv2
 import numpy as np
@@ -67,40 +67,47 @@ def moving_camera() -> Iterator[Figure]:
             yield Figure(f"F1, {name}, {seconds} s late", ours, "", "undelayed", undelayed, at_least=0.9)
 
 
-def every_second_frame() -> list[np.ndarray]:
-    """The peer: an OpenCV and LiteRT loop that holds each result for two frames."""
+def detector_by_hand() -> Callable[[np.ndarray], np.ndarray]:
+    """The peer's way from a BGR picture to the boxes of its people, with OpenCV and LiteRT."""
     from ai_edge_litert.interpreter import Interpreter
 
     model = Interpreter(model_path=str(footage.COCO))
     model.allocate_tensors()
     entry, exits = model.get_input_details()[0]["index"], [d["index"] for d in model.get_output_details()]
-    capture, shown = cv2.VideoCapture(str(footage.PEDESTRIANS)), []
-    while capture.grab():
-        if len(shown) % 2:
-            shown.append(shown[-1])
-            continue
-        picture = capture.retrieve()[1]
+
+    def people_in(picture: np.ndarray) -> np.ndarray:
         small = cv2.resize(picture, (300, 300), interpolation=cv2.INTER_AREA)
         model.set_tensor(entry, cv2.cvtColor(small, cv2.COLOR_BGR2RGB)[None])
         model.invoke()
         boxes, classes, scores, _ = (model.get_tensor(index)[0] for index in exits)
         boxes = boxes[:, [1, 0, 3, 2]] * (picture.shape[1::-1] * 2)
         sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
-        shown.append(boxes[list(cv2.dnn.NMSBoxes(sized, scores * (classes == 0), 0.499, 0.45))])
+        return boxes[list(cv2.dnn.NMSBoxes(sized, scores * (classes == 0), 0.499, 0.45))]
+
+    return people_in
+
+
+def every_second_frame() -> list[np.ndarray]:
+    """The peer: a loop that holds each result for two frames."""
+    people_in, capture, shown = detector_by_hand(), cv2.VideoCapture(str(footage.PEDESTRIANS)), []
+    while capture.grab():
+        shown.append(shown[-1] if len(shown) % 2 else people_in(capture.retrieve()[1]))
     return shown
 
 
 def thrift() -> Iterator[Figure]:
     truth = [boxes for _, boxes in footage.true_tracks()]
-    frames = video(footage.PEDESTRIANS)
-    start = time.process_time()
-    ours = sf.collect(follow(frames, people(frames.desync(fps=1)).latest(max_age=2.0)))
-    middle = time.process_time()
-    theirs = every_second_frame()
-    end = time.process_time()
+    frames, rounds = video(footage.PEDESTRIANS), []
+    for _ in range(5):
+        start = time.process_time()
+        ours = sf.collect(follow(frames, people(frames.desync(fps=1)).latest(max_age=2.0)))
+        middle = time.process_time()
+        theirs = every_second_frame()
+        rounds.append((middle - start, time.process_time() - middle))
+    our_cpu, their_cpu = np.median(rounds, axis=0)
     yield Figure("F1 with desync(fps=1)", f1((found.boxes for found in ours), truth), at_least=0.625)
     yield Figure("F1 of a loop that detects on every second frame", f1(theirs, truth))
-    yield Figure("CPU with desync(fps=1)", middle - start, "s", "that loop", end - middle, at_most=0.4)
+    yield Figure("CPU with desync(fps=1)", our_cpu, "s", "that loop", their_cpu, at_most=0.4)
 
 
 def measure() -> Iterator[Figure]:
