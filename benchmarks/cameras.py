@@ -18,14 +18,17 @@ from typing import Any
 import cv2
 import psutil
 
+import streamflow as sf
 from benchmarks import footage
 from benchmarks.figures import Figure
-from benchmarks.follow import detector_by_hand, f1
+from benchmarks.follow import detector_by_hand, f1, people
 from streamflow.graph.stream import MAX_LAG
+from streamflow.stages import follow, video
 
 RATE = 10
 GOOD_F1 = 0.60
 FULL_RATE = 0.99
+MAX_AGE = 3.0
 
 
 @dataclass
@@ -49,7 +52,7 @@ def app(cameras: dict[str, str], fps: float | None) -> str:
     stages = {
         "frames": {"use": "video", "realtime": True},
         "found": {"use": "detect", "in": {"desync": "frames", "fps": fps}, "only": ["person"]},
-        "boxes": {"use": "follow", "in": ["frames", {"latest": "found", "max_age": 2.0}]},
+        "boxes": {"use": "follow", "in": ["frames", {"latest": "found", "max_age": MAX_AGE}]},
         "out": {"use": "jsonl", "in": "boxes", "path": "{each}.jsonl"},
     }
     stages["found"]["model"] = str(footage.COCO.absolute())
@@ -155,28 +158,36 @@ def overload(seconds: float) -> Iterator[Figure]:
     yield Figure("memory for each further camera", (eight.megabytes - one.megabytes) / 7, "MB", at_most=40)
 
 
+def least_rate() -> float:
+    """The fewest detections a second that keep `GOOD_F1` over the whole clip, with a margin for live delays."""
+    truth, frames = [boxes for _, boxes in footage.true_tracks()], video(footage.PEDESTRIANS)
+
+    def score(fps: float) -> float:
+        shown = sf.collect(follow(frames, people(frames.desync(fps=fps)).latest(max_age=MAX_AGE)))
+        return f1((found.boxes for found in shown), truth)
+
+    return next((fps for fps in (0.5, 0.75) if score(fps) >= GOOD_F1 + 0.02), 1.0)
+
+
 def capacity(seconds: float) -> Iterator[Figure]:
-    cores, trials = len(psutil.Process().cpu_affinity()), {}
-
-    def holds(count: int) -> bool:
-        trial = trials[count] = ours(count, seconds, fps=1)
-        return trial.shown >= FULL_RATE and min(trial.scores) >= GOOD_F1
-
-    held = most(holds, int(0.8 * cores * 4 / ours(4, min(seconds, 8), fps=1).cpu))
+    """Each side takes its lightest setting. Short trials find how many keep up; F1 needs the whole clip."""
+    cores, fps = len(psutil.Process().cpu_affinity()), least_rate()
+    guess = int(0.6 * cores * 4 / ours(4, min(seconds, 8), fps).cpu)
+    held = most(lambda count: ours(count, seconds, fps).shown >= FULL_RATE, guess)
     stride, began = best_stride(), time.process_time()
     opencv_loop(stride, 5 * RATE)
     theirs = most(
         lambda count: peer_holds(count, stride, seconds), int(cores * 5 / (time.process_time() - began))
     )
     peer = f"an OpenCV and LiteRT loop for each, at stride {stride},"
-    yield Figure("cameras at full rate and F1 0.60, with desync(fps=1)", held, "", peer, theirs, at_least=2)
-    if held:
-        trial = trials[held]
-        yield Figure("F1 of the worst of them", min(trial.scores))
-        yield Figure("cores in use at that load", trial.cpu)
+    yield Figure(f"cameras at full rate, with desync(fps={fps})", held, "", peer, theirs, at_least=2)
+    whole = ours(max(held, 1), len(footage.true_tracks()) / RATE - 1, fps)
+    yield Figure("over the whole clip: F1 of the worst of them", min(whole.scores), at_least=GOOD_F1)
+    yield Figure("frames shown by the worst", whole.shown, at_least=FULL_RATE)
+    yield Figure("cores in use", whole.cpu)
 
 
-def measure(seconds: float = 20.0) -> Iterator[Figure]:
+def measure(seconds: float = 12.0) -> Iterator[Figure]:
     seconds = min(seconds, len(footage.true_tracks()) / RATE - 1)
     yield from overload(seconds)
     yield from capacity(seconds)

@@ -146,9 +146,13 @@ async def pool_sizes() -> list[Figure]:
 def measure() -> Iterator[Figure]:
     yield uvloop.run(to_a_thread("uvloop"))
     yield asyncio.run(to_a_thread("asyncio"))
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})  # No core has to be woken, as on a machine that is busy.
+    yield uvloop.run(to_a_thread("uvloop and one core"))
+    os.sched_setaffinity(0, allowed)
     yield uvloop.run(to_a_process())
     yield from padded_copies()
-    yield blocking_call("coco", COCO.name, 60)
-    yield blocking_call("face", "face_detection_full_range_sparse.tflite", 300)
+    yield blocking_call("coco", COCO.name, 300)
+    yield blocking_call("face", "face_detection_full_range_sparse.tflite", 1000)
     yield uvloop.run(recovery())
     yield from uvloop.run(pool_sizes())

@@ -28,6 +28,7 @@ import anyio.to_thread
 
 from streamflow.core.clock import Clock, in_source
 from streamflow.core.threads import Deliver, in_thread
+from streamflow.testing.huddle import Huddle
 
 EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 """The date at which virtual time starts."""
@@ -68,6 +69,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._work: list[_Work] = []
         self._held: set[threading.Thread] = set()
         self._holds: set[threading.Event] = set()
+        self._huddle = Huddle()
         super().__init__(self._events)
         self.clock = Clock(self.time, lambda: EPOCH + timedelta(seconds=self.time()))
         self.on_stuck: Callable[[], None] | None = None
@@ -111,11 +113,13 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def observe_hand_off(self, thread: threading.Thread) -> Deliver:
         _loops[thread] = self
+        self._huddle.turn(thread)
         self._work.append(work := _Work(thread))
         return lambda *outcome: self._news.put((self._finished, work, outcome))
 
     def close(self) -> None:
         super().close()
+        self._huddle.disperse()
         for released in list(self._holds):
             released.set()
 

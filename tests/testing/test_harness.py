@@ -1,4 +1,5 @@
 import asyncio
+import os
 import subprocess
 import sys
 import threading
@@ -9,7 +10,7 @@ import pytest
 
 import streamflow as sf
 from streamflow.stages import infer
-from streamflow.testing import Harness, Leaked, Stuck, delay, fake_model, simulate, watchdog
+from streamflow.testing import Harness, Leaked, Stuck, delay, fake_model, huddle, simulate, watchdog
 from tests.support.stages import apply, pair, same
 
 
@@ -126,3 +127,12 @@ def test_a_fake_model_times_out_fails_and_hangs_on_cue():
 
 def test_the_plugin_keeps_pytest_from_rewriting_modules_on_stages_threads():
     assert "@pytest_ar" not in vars(sys.modules[Harness.__module__])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux confines threads to cores")
+def test_a_long_light_simulation_takes_one_core_and_gives_the_others_back(monkeypatch):
+    monkeypatch.setattr(huddle, "TURNS", 10)
+    monkeypatch.setattr(huddle, "LIGHT", 10)
+    before = os.sched_getaffinity(0)
+    seen = simulate(sf.stage(lambda _: os.sched_getaffinity(0))(sf.feed(range(20)))).values
+    assert (seen[0], len(seen[-1]), os.sched_getaffinity(0)) == (before, 1, before)
