@@ -23,7 +23,6 @@ _PLANAR = frozenset(f"yuv{range_}{chroma}p" for range_ in ("", "j") for chroma i
 # The shares of red and blue in brightness, by FFmpeg's number for the matrix. Untagged video is BT.601.
 _BT601 = 0.299, 0.114
 _WEIGHTS = {1: (0.2126, 0.0722), 2: _BT601, 5: _BT601, 6: _BT601, 9: (0.2627, 0.0593)}
-_FULL_RANGE = np.clip(np.rint((np.arange(256) - 16) * 255 / 219), 0, 255).astype(np.uint8)
 _local = threading.local()
 
 
@@ -76,7 +75,11 @@ class DecodedFrame(Frame):
         if not self._planar:
             return frozen(self._by_ffmpeg(width, height, "gray", dst_color_range=ColorRange.JPEG))
         luma = scale(_array(self.picture.planes[0]), *self._stored(width, height))
-        return frozen(self._upright(luma if self._full else cv2.LUT(luma, _FULL_RANGE)))
+        if not self._full:
+            luma = np.asarray(
+                cv2.addWeighted(luma, 255 / 219, luma, 0, -16 * 255 / 219)
+            )  # Quicker than a table.
+        return frozen(self._upright(luma))
 
     def _stored(self, width: int, height: int) -> tuple[int, int]:
         return (height, width) if self._transposed else (width, height)
