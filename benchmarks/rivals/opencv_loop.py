@@ -36,7 +36,7 @@ def only_decoded():
     import numpy as np
 
     with av.open(video) as container:
-        container.streams.video[0].thread_count = 1
+        container.streams.video[0].codec_context.thread_count = 1
         blank = np.random.default_rng(0).integers(0, 256, (1, 300, 300, 3), np.uint8)
         yield from (blank for _ in container.decode(video=0))
 

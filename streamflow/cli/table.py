@@ -45,7 +45,9 @@ def _stage(stage: StageReport) -> dict[str, str]:
         "errors": str(stage.errors or ""),
         "dropped": _reasons(stage.drops),
         "notes": ", ".join(
-            str(note) for key, note in stage.notes.items() if key != "total" and note is not None
+            note if isinstance(note, str) else f"{key} {note}"
+            for key, note in stage.notes.items()
+            if key != "total" and note is not None
         ),
     }
 

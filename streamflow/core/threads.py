@@ -6,10 +6,11 @@ Every such hand-off goes through `hand_off`, so that virtual time can stand stil
 import asyncio
 import contextvars
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any, Self, TypeVar, TypeVarTuple
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -56,6 +57,27 @@ class Worker:
         while call := self._calls.get():
             _run(*call)
             del call  # Do not keep a frame alive while idle.
+
+
+class Crew:
+    """A few workers for many users. Threads that mostly run Python only take the GIL from each other."""
+
+    def __init__(self, name: str, size: int) -> None:
+        self._name, self._size = name, size
+        self._workers: deque[Worker] = deque()
+
+    def assign(self) -> Worker:
+        """The worker whose turn it is. It stays the crew's to close."""
+        full = len(self._workers) == self._size
+        self._workers.append(self._workers.popleft() if full else Worker(self._name))
+        return self._workers[-1]
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for worker in self._workers:
+            worker.close()
 
 
 def _run(

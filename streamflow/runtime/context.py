@@ -75,6 +75,15 @@ class Context:
             run.recorder.choose(key, 0, state)
         return state
 
+    def decide(self, seq: int, yes: bool) -> bool:
+        """A choice that timing makes about an item: `yes`, or in a replay what was chosen then."""
+        run, key = self._run, f"{self.name}/choice"
+        if run.script:
+            return run.script.choice(key, seq) is not None
+        if yes and run.recorder:
+            run.recorder.choose(key, seq, 1)
+        return yes
+
     def drop(self, reason: str, count: int = 1) -> Gap:
         """Count a drop under `reason` in the report. Returns `SKIP`, so a stage can `return` it."""
         if count:

@@ -1,14 +1,28 @@
 """Stages that keep hold of objects from frame to frame, and choose what a model looks at."""
 
+from contextlib import AsyncExitStack
+from functools import partial
+from math import inf
+from typing import TYPE_CHECKING, Self
+
+import anyio
+
+from streamflow.core.clock import current_clock
+from streamflow.core.cores import cores
 from streamflow.core.errors import OptionError
 from streamflow.core.packet import SKIP, Gap, Packet
+from streamflow.core.threads import Crew
 from streamflow.graph.stage import stage
 from streamflow.graph.stream import Node, check_number
+from streamflow.runtime.context import context
 from streamflow.values.crops import Crops
 from streamflow.values.detections import Detections
 from streamflow.values.frame import Frame
 from streamflow.vision.shapes import polygon
 from streamflow.vision.tracker import Roster, Tracker
+
+if TYPE_CHECKING:
+    from streamflow.vision.follower import Follower
 
 
 class Follow:
@@ -18,16 +32,49 @@ class Follow:
     those since, and on until the next. Every frame gets `Detections`: empty ones before the first result,
     and once `latest()` has expired. A box that the detector misses stays for up to 0.6 s, and a second,
     weaker box on one object is left out.
+
+    When a live run's flow takes longer than a frame, the next frame's boxes move by their speed alone, so
+    that the picture keeps its rate. The report counts those frames as `guessed`.
     """
 
     def __init__(self) -> None:
-        from streamflow.vision.follower import Follower
+        self._run, self._now = context(), current_clock().now
+        self._stack = AsyncExitStack()
+        self._busy_until = -inf
+        self._guessed = 0
 
-        self._follower = Follower()
+    async def __aenter__(self) -> Self:
+        crew = partial(Crew, "follow", max(1, cores() // 2))
+        async with AsyncExitStack() as stack:
+            self._worker = (await stack.enter_async_context(self._run.share("follow", crew))).assign()
+            self._follower = await self._worker.call(_follower)
+            self._stack = stack.pop_all()
+        return self
 
-    def __call__(self, frame: Packet[Frame], found: Packet[Detections] | None) -> Detections:
+    async def __aexit__(self, *_: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._stack.aclose()
+
+    async def __call__(self, frame: Packet[Frame], found: Packet[Detections] | None) -> Detections:
+        behind, self._busy_until = frame.time < self._busy_until, -inf
+        if self._run.live and found is not None and self._run.decide(frame.seq, behind):
+            self._guessed += 1
+            self._run.note(guessed=self._guessed)
+            return self._follower.guessed(frame.value, frame.time)
+        start = self._now()
+        shown = await self._worker.call(self._step, frame, found)
+        self._busy_until = frame.time + self._now() - start
+        return shown
+
+    def _step(self, frame: Packet[Frame], found: Packet[Detections] | None) -> Detections:
         self._follower.step(frame.value, frame.time, found)
         return self._follower.shown()
+
+
+def _follower() -> "Follower":
+    from streamflow.vision.follower import Follower
+
+    return Follower()
 
 
 class Track:

@@ -74,21 +74,28 @@ class Follower:
     def shown(self) -> Detections:
         """The objects on the present frame. With no result to go on there are none, and `age` is infinite."""
         now = self._moments[-1]
-        if self._result is None or self._heard < now.time:
-            return Detections([], ids=[], size=now.size, age=inf)
-        tracks, whole = self._tracker.tracks, self._trail[-1]
-        boxes = clipped(whole, 1, 1)
+        return self._showing(self._trail[-1], now.size, now.time)
+
+    def guessed(self, frame: Frame, time: float) -> Detections:
+        """What `shown` would give on a later frame if everything kept its speed. It changes nothing."""
+        shifts = self._tracker.tracks["velocity"] * min(time - self._moments[-1].time, 1)
+        return self._showing(self._trail[-1] + np.hstack([shifts, shifts]), (frame.width, frame.height), time)
+
+    def _showing(self, whole: Boxes, size: tuple[int, int], time: float) -> Detections:
+        if self._result is None or self._heard < self._moments[-1].time:
+            return Detections([], ids=[], size=size, age=inf)
+        tracks, boxes = self._tracker.tracks, clipped(whole, 1, 1)
         show = self._believed() & ~tracks["echo"] & (areas(boxes) > 0.4 * areas(whole))
-        pixels = np.array(now.size * 2)
+        pixels = np.array(size * 2)
         return Detections(
             boxes[show] * pixels,
             tracks["score"][show],
             tracks["label"][show],
             tracks["id"][show],
             _placed(tracks["points"][show], whole[show] * pixels),
-            now.size,
+            size,
             tracks["confirmed"][show],
-            max(now.time - self._result.time, 0) + self._result.value.age,
+            max(time - self._result.time, 0) + self._result.value.age,
         )
 
     def swept(self) -> Boxes:

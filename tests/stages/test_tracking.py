@@ -1,10 +1,14 @@
+import asyncio
 import subprocess
 import sys
+import threading
+from types import SimpleNamespace
 
 import cv2
 import pytest
 
 import streamflow as sf
+from streamflow.core.threads import Crew
 from streamflow.stages import crop, detect, follow, motion, track
 from streamflow.testing import delay, simulate
 from tests.support.sprites import oracle, overlap, people, picture, standing, walker
@@ -37,6 +41,40 @@ def test_follow_in_a_batch_has_a_box_on_every_frame(fps):
     shown = sf.collect(follow(frames, find(frames.desync(fps=fps)).latest(max_age=2.0)))
     assert min(overlap(boxes, walker(n)) for n, boxes in enumerate(shown)) > 0.9
     assert {tuple(boxes.ids) for boxes in shown} == {(1,)}
+
+
+def test_follow_that_is_too_slow_guesses_rather_than_lose_frames_and_replays_alike(monkeypatch, tmp_path):
+    def slow(crew, assign=Crew.assign):
+        worker = assign(crew)
+
+        async def call(*arguments):
+            await asyncio.sleep(0.15)
+            return await worker.call(*arguments)
+
+        return SimpleNamespace(call=call)
+
+    frames, find = film([walker(n) for n in range(30)])
+    boxes = follow(frames, delay(find(frames.desync()), seconds=0.35).latest(max_age=2.0))
+    assert not simulate(boxes).report.stages["follow"].notes
+    with monkeypatch.context() as patch:
+        patch.setattr(Crew, "assign", slow)
+        then = simulate(boxes, record=tmp_path)
+    assert len(then.values) == 30
+    assert then.report.stages["follow"].notes == {"guessed": 14}
+    assert min(overlap(then.values[n], walker(n)) for n in range(5, 30)) > 0.9
+    assert simulate(boxes, replay=tmp_path).values == then.values
+
+
+@pytest.mark.parametrize(("cores", "threads"), [(1, 1), (2, 1), (6, 3), (64, 5)])
+def test_follow_stages_share_a_thread_for_every_two_cores(monkeypatch, cores, threads):
+    @sf.stage(inline=True)
+    def census(_):
+        return sum(thread.name == "streamflow follow" for thread in threading.enumerate())
+
+    monkeypatch.setattr("streamflow.stages.tracking.cores", lambda: cores)
+    frames, find = film([walker(0)], live=False)
+    first, *others = (follow(frames, find(frames)) for _ in range(5))
+    assert simulate(census(first), *others).values == [threads]
 
 
 def test_follow_lets_old_boxes_expire():
