@@ -1,6 +1,6 @@
 """Many cameras on this machine: fairness under overload, memory for each, and how many it holds.
 
-Every camera plays the same footage in real time. `python -m benchmarks.cameras 80` gives each trial the whole clip.
+Every camera plays the same footage in real time, and every trial lasts the whole clip.
 """
 
 import json
@@ -29,6 +29,7 @@ RATE = 10
 GOOD_F1 = 0.60
 FULL_RATE = 0.99
 MAX_AGE = 3.0
+SECONDS = 78
 
 
 @dataclass
@@ -46,6 +47,11 @@ class Trial:
             r["stages"]["boxes"]["sent"] / max(r["stages"]["frames"]["sent"], (r["seconds"] - MAX_LAG) * RATE)
             for r in self.reports
         )
+
+    @property
+    def guessed(self) -> float:
+        rows = [report["stages"]["boxes"] for report in self.reports]
+        return sum(row["notes"].get("guessed", 0) for row in rows) / sum(row["sent"] for row in rows)
 
 
 def app(cameras: dict[str, str], fps: float | None) -> str:
@@ -123,12 +129,10 @@ def opencv_loop(stride: int, frames: int, start: Any = None) -> tuple[float, flo
     return f1(shown, (boxes for _, boxes in footage.true_tracks()[:frames])), on_time / frames
 
 
-def peer_holds(count: int, stride: int, seconds: float) -> bool:
+def peer_holds(count: int, stride: int) -> bool:
     spawn = multiprocessing.get_context("spawn")
     with spawn.Manager() as manager, spawn.Pool(count) as pool:
-        outcomes = pool.starmap(
-            opencv_loop, [(stride, int(seconds * RATE), manager.Barrier(count))] * count, 1
-        )
+        outcomes = pool.starmap(opencv_loop, [(stride, SECONDS * RATE, manager.Barrier(count))] * count, 1)
     return all(on_time >= FULL_RATE for _, on_time in outcomes)
 
 
@@ -149,8 +153,8 @@ def most(holds: Callable[[int], bool], guess: int) -> int:
     return good
 
 
-def overload(seconds: float) -> Iterator[Figure]:
-    one, eight = ours(1, min(seconds, 8)), ours(8, seconds, one_down=True)
+def overload() -> Iterator[Figure]:
+    one, eight = ours(1, 8), ours(8, SECONDS, one_down=True)
     found = [report["stages"]["found"]["sent"] for report in eight.reports]
     yield Figure("8 cameras and one down: frames shown by the worst", eight.shown, at_least=FULL_RATE)
     yield Figure("detections of the worst served", min(found), "", "the best", max(found), at_least=0.8)
@@ -169,30 +173,27 @@ def least_rate() -> float:
     return next((fps for fps in (0.5, 0.75) if score(fps) >= GOOD_F1 + 0.02), 1.0)
 
 
-def capacity(seconds: float) -> Iterator[Figure]:
-    """Each side takes its lightest setting. Short trials find how many keep up; F1 needs the whole clip."""
-    cores, fps = len(psutil.Process().cpu_affinity()), least_rate()
-    guess = int(0.6 * cores * 4 / ours(4, min(seconds, 8), fps).cpu)
-    held = most(lambda count: ours(count, seconds, fps).shown >= FULL_RATE, guess)
+def capacity() -> Iterator[Figure]:
+    """Each side takes the lightest setting that keeps `GOOD_F1`."""
+    cores, fps, trials = len(psutil.Process().cpu_affinity()), least_rate(), {}
+
+    def holds(count: int) -> bool:
+        trial = trials[count] = ours(count, SECONDS, fps)
+        return trial.shown >= FULL_RATE and min(trial.scores) >= GOOD_F1
+
+    held = most(holds, int(0.7 * cores * 4 / ours(4, 8, fps).cpu))
+    for count, trial in sorted(trials.items()):
+        yield Figure(f"{count} cameras: frames shown by the worst", trial.shown)
+        yield Figure("  F1 of the worst", min(trial.scores))
+        yield Figure("  frames whose boxes were guessed", trial.guessed)
+        yield Figure("  cores in use", trial.cpu)
     stride, began = best_stride(), time.process_time()
     opencv_loop(stride, 5 * RATE)
-    theirs = most(
-        lambda count: peer_holds(count, stride, seconds), int(cores * 5 / (time.process_time() - began))
-    )
+    theirs = most(lambda count: peer_holds(count, stride), int(cores * 5 / (time.process_time() - began)))
     peer = f"an OpenCV and LiteRT loop for each, at stride {stride},"
     yield Figure(f"cameras at full rate, with desync(fps={fps})", held, "", peer, theirs, at_least=2)
-    whole = ours(max(held, 1), len(footage.true_tracks()) / RATE - 1, fps)
-    yield Figure("over the whole clip: F1 of the worst of them", min(whole.scores), at_least=GOOD_F1)
-    yield Figure("frames shown by the worst", whole.shown, at_least=FULL_RATE)
-    yield Figure("cores in use", whole.cpu)
 
 
-def measure(seconds: float = 12.0) -> Iterator[Figure]:
-    seconds = min(seconds, len(footage.true_tracks()) / RATE - 1)
-    yield from overload(seconds)
-    yield from capacity(seconds)
-
-
-if __name__ == "__main__":
-    for figure in measure(*map(float, sys.argv[1:])):
-        print(figure, flush=True)
+def measure() -> Iterator[Figure]:
+    yield from overload()
+    yield from capacity()

@@ -20,7 +20,7 @@ from streamflow.vision.sightings import Viewpoint
 from streamflow.vision.tracker import Tracker
 from streamflow.vision.visits import ZoneWatcher
 
-FRAMES = 16
+FRAMES = 40
 Clip = list[tuple[sf.Frame, sf.Detections]]
 
 

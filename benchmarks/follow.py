@@ -14,6 +14,7 @@ from benchmarks import footage
 from benchmarks.figures import Figure
 from streamflow.stages import detect, follow, video
 from streamflow.testing import delay, simulate
+from streamflow.values.boxes import iou
 from streamflow.vision.scoring import Score
 
 
@@ -29,15 +30,15 @@ def people(frames: sf.Stream[sf.Frame]) -> sf.Stream[sf.Detections]:
 
 
 def late(frames: sf.Stream[sf.Frame], results: Sequence[sf.Detections], seconds: float) -> tuple[list, list]:
-    """The boxes on each frame with `follow`, and with the last result held."""
+    """The boxes on each frame with `follow`, and the number of the frame that the last result is for."""
 
     @sf.stage(inline=True)
     def recall(frame: sf.Packet[sf.Frame]) -> sf.Detections:
         return results[frame.seq]
 
     @sf.stage(inline=True)
-    def both(followed: sf.Detections, held: sf.Detections | None) -> tuple:
-        return followed.boxes, [] if held is None else held.boxes
+    def both(followed: sf.Detections, held: sf.Packet[sf.Detections] | None) -> tuple:
+        return followed.boxes, None if held is None else held.seq
 
     found = delay(recall(frames.desync()), seconds=seconds).latest(max_age=2.0)
     followed, held = zip(*simulate(both(follow(frames, found), found)).values, strict=True)
@@ -54,17 +55,35 @@ def fixed_camera() -> Iterator[Figure]:
         yield Figure(name, ours, peer="undelayed", theirs=undelayed, at_least=0.9)
         if seconds == 0.25:
             yield Figure(name, ours, at_least=0.66)
-            yield Figure(name, ours, peer="holding", theirs=f1(held, truth))
+            yield Figure(
+                name,
+                ours,
+                peer="holding",
+                theirs=f1(([] if n is None else results[n].boxes for n in held), truth),
+            )
+
+
+def perfectly_carried(found: np.ndarray, then: tuple, now: tuple) -> list[np.ndarray]:
+    """A tracker that knows the truth, as boxes and ids: it keeps each hit on its person, and each false alarm false."""
+    hit = then[1][(iou(found, then[0]) >= 0.5).any(0)]
+    return [*now[0][np.isin(now[1], hit)], *[np.zeros(4)] * (len(found) - len(hit))]
 
 
 def moving_camera() -> Iterator[Figure]:
     for name, clip in (("panning", footage.panning), ("zooming", footage.zooming)):
-        pictures, truth = zip(*((sf.Frame(picture), boxes) for picture, boxes in clip()), strict=True)
+        arrays, truth, ids = zip(*clip(), strict=True)
+        pictures, known = list(map(sf.Frame, arrays)), list(zip(truth, ids, strict=True))
         results = sf.collect(people(sf.feed(pictures)))
         undelayed = f1((found.boxes for found in results), truth)
         for seconds in (0.13, 0.25, 0.45):
-            ours = f1(late(sf.feed(pictures, every=0.1), results, seconds)[0], truth)
-            yield Figure(f"F1, {name}, {seconds} s late", ours, "", "undelayed", undelayed, at_least=0.9)
+            followed, held = late(sf.feed(pictures, every=0.1), results, seconds)
+            ours, measure = f1(followed, truth), f"F1, {name}, {seconds} s late"
+            yield Figure(measure, ours, "", "undelayed", undelayed, at_least=0.9)
+            best = (
+                [] if n is None else perfectly_carried(results[n].boxes, known[n], now)
+                for n, now in zip(held, known, strict=True)
+            )
+            yield Figure(measure, ours, "", "a tracker that knows the truth", f1(best, truth))
 
 
 def detector_by_hand() -> Callable[[np.ndarray], np.ndarray]:

@@ -13,6 +13,8 @@ COCO = DATA / "models/coco_ssd_mobilenet_v1_quant.tflite"
 
 Clip = Iterator[tuple[np.ndarray, np.ndarray]]
 """RGB pictures at 10 a second, each with its true boxes."""
+People = Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]
+"""The same, with the boxes' ids."""
 
 
 def true_tracks() -> list[tuple[np.ndarray, np.ndarray]]:
@@ -23,24 +25,25 @@ def true_tracks() -> list[tuple[np.ndarray, np.ndarray]]:
     return [(frame[:, 1].astype(int), frame[:, 2:6]) for frame in frames]
 
 
-def pedestrians() -> Clip:
+def pedestrians() -> People:
     capture = cv2.VideoCapture(str(PEDESTRIANS))
-    for _, boxes in true_tracks():
-        yield cv2.cvtColor(capture.read()[1], cv2.COLOR_BGR2RGB), boxes
+    for ids, boxes in true_tracks():
+        yield cv2.cvtColor(capture.read()[1], cv2.COLOR_BGR2RGB), boxes, ids
 
 
-def filmed(clip: Clip, view: Callable[[int], tuple[float, float, float]]) -> Clip:
+def filmed(clip: People, view: Callable[[int], tuple[float, float, float]]) -> People:
     """`clip` through a 640×480 camera, whose centre and zoom on frame n are `view(n)`."""
-    for n, (picture, boxes) in enumerate(clip):
+    for n, (picture, boxes, ids) in enumerate(clip):
         x, y, zoom = view(n)
         matrix = np.array([[zoom, 0, 320 - zoom * x], [0, zoom, 240 - zoom * y]])
         moved = boxes * zoom + np.tile(matrix[:, 2], 2)
         inside = moved.clip(0, [640, 480, 640, 480])
         mostly = (inside[:, 2:] - inside[:, :2]).prod(1) > 0.5 * (moved[:, 2:] - moved[:, :2]).prod(1)
-        yield cv2.warpAffine(picture, matrix, (640, 480), borderMode=cv2.BORDER_REFLECT), inside[mostly]
+        seen = cv2.warpAffine(picture, matrix, (640, 480), borderMode=cv2.BORDER_REFLECT)
+        yield seen, inside[mostly], ids[mostly]
 
 
-def panning(frames: int = 200) -> Clip:
+def panning(frames: int = 200) -> People:
     """A hand-held camera: it sweeps at up to 130 pixels a second, and shakes."""
     shake = np.random.default_rng(0).normal(0, 2.5, (frames, 2))
     return filmed(
@@ -49,7 +52,7 @@ def panning(frames: int = 200) -> Clip:
     )
 
 
-def zooming(frames: int = 200) -> Clip:
+def zooming(frames: int = 200) -> People:
     """Everyone grows to 2.5 times their size within three seconds, and shrinks again."""
     return filmed(
         islice(pedestrians(), 450, 450 + frames), lambda n: (440, 260, 2.5 ** (0.5 - np.cos(n / 10) / 2))

@@ -5,7 +5,7 @@ import os
 import signal
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from multiprocessing import get_context
 from statistics import median
@@ -18,6 +18,7 @@ import uvloop
 from benchmarks.figures import DATA, Figure
 from streamflow.core.cores import cores
 from streamflow.core.errors import Lapse
+from streamflow.core.threads import Worker
 from streamflow.invoke.model import Model
 from streamflow.invoke.pool import Pool
 from streamflow.invoke.rows import copy_rows
@@ -52,18 +53,21 @@ async def in_bursts(*calls: Callable[[], Awaitable[Any]], burst: int) -> list[fl
     return [1e6 * median(its) for its in times]
 
 
-async def to_a_thread(loop_name: str) -> Figure:
+async def to_a_thread(loop_name: str) -> list[Figure]:
     x, loop = np.zeros(1, np.float32), asyncio.get_running_loop()
-    with ThreadPoolExecutor(1) as executor:
+    with ThreadPoolExecutor(1) as executor, closing(Worker("bare")) as bare:
         async with Model(first, timeout=1) as model:
-            ours, theirs = await in_bursts(
+            ours, theirs, floor = await in_bursts(
                 lambda: model.invoke(x),
                 lambda: asyncio.wait_for(loop.run_in_executor(executor, first, x), 1),
+                lambda: bare.call(int),
                 burst=500,
             )
-    return Figure(
-        f"Invoke with a timeout, on {loop_name}", ours, "µs", "executor and wait_for", theirs, at_most=0.5
-    )
+    name = f"Invoke with a timeout, on {loop_name}"
+    return [
+        Figure(name, ours, "µs", "executor and wait_for", theirs, at_most=0.5),
+        Figure(name, ours, "µs", "a queue to a thread and back, with no work or timeout", floor),
+    ]
 
 
 async def to_a_process() -> Figure:
@@ -144,11 +148,11 @@ async def pool_sizes() -> list[Figure]:
 
 
 def measure() -> Iterator[Figure]:
-    yield uvloop.run(to_a_thread("uvloop"))
-    yield asyncio.run(to_a_thread("asyncio"))
+    yield from uvloop.run(to_a_thread("uvloop"))
+    yield from asyncio.run(to_a_thread("asyncio"))
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})  # No core has to be woken, as on a machine that is busy.
-    yield uvloop.run(to_a_thread("uvloop and one core"))
+    yield from uvloop.run(to_a_thread("uvloop and one core"))
     os.sched_setaffinity(0, allowed)
     yield uvloop.run(to_a_process())
     yield from padded_copies()

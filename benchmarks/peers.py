@@ -16,7 +16,7 @@ from benchmarks.programs import CACHE, RIVALS, Timed, from_conda_forge, python_w
 from streamflow.stages import video
 
 COMMAND = Path(sys.executable).with_name("streamflow")
-ROUNDS = 3
+ROUNDS = 5
 
 APP = """
 version: 1

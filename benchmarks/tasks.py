@@ -23,7 +23,7 @@ from streamflow.tasks.picture import Stated
 from streamflow.tasks.placement import Placement
 from streamflow.tasks.segmenter import Segmenter
 
-ROUNDS = 30
+ROUNDS = 100
 
 TASKS: dict[str, Callable[[Card], Task]] = {
     "coco": lambda card: Detector(card, Stated(), Decoding(card)),

@@ -7,7 +7,7 @@ import numpy as np
 from streamflow.invoke.spec import Array
 
 _WORTHWHILE = 1 << 15  # bytes; below this, making the views costs more than they save
-_LONG_ROW = 512  # bytes; NumPy copies by rows too, but its cost for each shows on short ones
+_LONG_ROW = 4096  # bytes; NumPy copies by rows too, but its cost for each shows on shorter ones
 
 
 def copy_rows(target: Array, source: Array) -> None:

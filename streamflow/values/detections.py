@@ -75,14 +75,19 @@ class Detections(Columns):
         )
 
     def __iter__(self) -> Iterator[Detection]:
+        return (Detection(label, score, tuple(box), id) for label, score, box, id in self._rows())
+
+    def _rows(self) -> Iterator[tuple[Any, ...]]:
         ids = [None] * len(self) if self.ids is None else self.ids.tolist()
-        return map(Detection, self.labels, rounded(self.scores, 4), map(tuple, rounded(self.boxes, 2)), ids)
+        return zip(self.labels.tolist(), rounded(self.scores, 4), rounded(self.boxes, 2), ids, strict=True)
 
     def __repr__(self) -> str:
         return f"Detections({list(self)})"
 
     def to_plain(self) -> list[dict[str, Any]]:
-        rows = [row._asdict() | {"box": list(row.box)} for row in self]
+        rows = [
+            {"label": label, "score": score, "box": box, "id": id} for label, score, box, id in self._rows()
+        ]
         if self.points is not None:
             for row, points in zip(rows, rounded(self.points, 2), strict=True):
                 row["points"] = points
