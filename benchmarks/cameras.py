@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,23 +68,24 @@ def app(cameras: dict[str, str], fps: float | None) -> str:
     )
 
 
-def ours(count: int, seconds: float, fps: float | None = None, *, one_down: bool = False) -> Trial:
+def ours(
+    count: int, seconds: float, fps: float | None = None, *, one_down: bool = False, core: int | None = None
+) -> Trial:
     names = [f"camera{n}" for n in range(count)]
     with tempfile.TemporaryDirectory() as folder, socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         down = {"down": f"rtsp://127.0.0.1:{deaf.getsockname()[1]}/camera"} if one_down else {}
         path = Path(folder, "app.yaml")
         path.write_text(app(dict.fromkeys(names, str(footage.PEDESTRIANS.absolute())) | down, fps))
-        command = [
+        command = [] if core is None else ["taskset", "-c", str(core)]
+        command += [
             sys.executable,
             "-m",
             "streamflow",
             "run",
             path,
-            "--duration",
-            str(seconds),
-            "--report",
-            "-",
+            f"--duration={seconds}",
+            "--report=-",
             "-q",
         ]
         with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
@@ -97,6 +99,20 @@ def ours(count: int, seconds: float, fps: float | None = None, *, one_down: bool
             copies = json.loads(process.communicate()[0])["copies"]
         scores = [_score(Path(folder, f"{name}.jsonl")) for name in names]
     return Trial([copies[name]["report"] for name in names], scores, megabytes, cpu)
+
+
+def on_each_core(count: int, seconds: float, fps: float) -> Trial:
+    """The cameras shared out among commands, each of which keeps to one core."""
+    cores = psutil.Process().cpu_affinity()
+    shares = [len(range(n, count, len(cores))) for n in range(min(count, len(cores)))]
+    with ThreadPoolExecutor(len(cores)) as pool:
+        parts = list(pool.map(lambda share, core: ours(share, seconds, fps, core=core), shares, cores))
+    return Trial(
+        [report for part in parts for report in part.reports],
+        [score for part in parts for score in part.scores],
+        sum(part.megabytes for part in parts),
+        sum(part.cpu for part in parts),
+    )
 
 
 def _score(path: Path) -> float:
@@ -173,25 +189,30 @@ def least_rate() -> float:
     return next((fps for fps in (0.5, 0.75) if score(fps) >= GOOD_F1 + 0.02), 1.0)
 
 
-def capacity() -> Iterator[Figure]:
-    """Each side takes the lightest setting that keeps `GOOD_F1`."""
-    cores, fps, trials = len(psutil.Process().cpu_affinity()), least_rate(), {}
+def fullest(run: Callable[[int, float, float], Trial], fps: float, guess: int) -> tuple[int, Trial]:
+    trials = {}
 
     def holds(count: int) -> bool:
-        trial = trials[count] = ours(count, SECONDS, fps)
+        trial = trials[count] = run(count, SECONDS, fps)
         return trial.shown >= FULL_RATE and min(trial.scores) >= GOOD_F1
 
-    held = most(holds, int(0.7 * cores * 4 / ours(4, 8, fps).cpu))
-    for count, trial in sorted(trials.items()):
-        yield Figure(f"{count} cameras: frames shown by the worst", trial.shown)
+    held = most(holds, guess)
+    return held, trials[held or min(trials)]
+
+
+def capacity() -> Iterator[Figure]:
+    """Each side takes the lightest setting that keeps `GOOD_F1`."""
+    fps, stride, began = least_rate(), best_stride(), time.process_time()
+    opencv_loop(stride, 5 * RATE)
+    guess = int(len(psutil.Process().cpu_affinity()) * 5 / (time.process_time() - began))
+    theirs = most(lambda count: peer_holds(count, stride), guess * 3 // 4)
+    peer = f"an OpenCV and LiteRT loop for each, at stride {stride},"
+    for way, run in ("one process", ours), ("a process on each core", on_each_core):
+        held, trial = fullest(run, fps, 2 * theirs)
+        yield Figure(f"cameras at full rate, desync(fps={fps}), {way}", held, "", peer, theirs, at_least=2)
         yield Figure("  F1 of the worst", min(trial.scores))
         yield Figure("  frames whose boxes were guessed", trial.guessed)
         yield Figure("  cores in use", trial.cpu)
-    stride, began = best_stride(), time.process_time()
-    opencv_loop(stride, 5 * RATE)
-    theirs = most(lambda count: peer_holds(count, stride), int(cores * 5 / (time.process_time() - began)))
-    peer = f"an OpenCV and LiteRT loop for each, at stride {stride},"
-    yield Figure(f"cameras at full rate, with desync(fps={fps})", held, "", peer, theirs, at_least=2)
 
 
 def measure() -> Iterator[Figure]:
