@@ -4,10 +4,10 @@ import re
 import sys
 from html import escape
 
-LINE = re.compile(r"(?P<measure>.+): (?P<ours>[\d.]+) ?(?P<unit>\S*); (?P<peer>.+) (?P<theirs>[\d.]+); ratio")
+LINE = re.compile(r"(?P<measure>.+): [\d.]+ ?(?P<unit>\S*); (?P<peer>.+) [\d.]+; ratio (?P<ratio>[\d.]+)")
 MORE_IS_BETTER = ("frames/s", "")
 NOT_PEERS = ("the CPU's limit", "the short one")
-LEFT, SCALE, ROW = 400, 110, 26
+LEFT, SCALE, ROW = 360, 90, 26
 
 
 def draw(lines: list[str]) -> str:
@@ -19,7 +19,7 @@ def draw(lines: list[str]) -> str:
         f'<text x="{LEFT + SCALE}" y="20" text-anchor="middle" fill="#555">level with the peer</text>',
     ]
     for number, row in enumerate(rows, 1):
-        ratio = float(row["ours"]) / float(row["theirs"])
+        ratio = float(row["ratio"])
         gain, y = ratio if row["unit"] in MORE_IS_BETTER else 1 / ratio, ROW * number + 6
         label, colour = escape(f"{row['measure']}: {row['peer']}"), "#0d9488" if gain >= 1 else "#ea580c"
         parts += [
