@@ -6,9 +6,8 @@ Every such hand-off goes through `hand_off`, so that virtual time can stand stil
 import asyncio
 import contextvars
 import threading
-from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar, TypeVarTuple
 
@@ -64,19 +63,25 @@ class Crew:
 
     def __init__(self, name: str, size: int) -> None:
         self._name, self._size = name, size
-        self._workers: deque[Worker] = deque()
+        self._users: dict[Worker, int] = {}
 
-    def assign(self) -> Worker:
-        """The worker whose turn it is. It stays the crew's to close."""
-        full = len(self._workers) == self._size
-        self._workers.append(self._workers.popleft() if full else Worker(self._name))
-        return self._workers[-1]
+    @contextmanager
+    def assign(self) -> Iterator[Worker]:
+        """The worker that has the fewest users. It stays the crew's to close."""
+        if len(self._users) < self._size and all(self._users.values()):
+            self._users[Worker(self._name)] = 0
+        worker = min(self._users, key=self._users.__getitem__)
+        self._users[worker] += 1
+        try:
+            yield worker
+        finally:
+            self._users[worker] -= 1
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for worker in self._workers:
+        for worker in self._users:
             worker.close()
 
 

@@ -76,7 +76,7 @@ class Context:
         return state
 
     def decide(self, seq: int, yes: bool) -> bool:
-        """A choice that timing makes about an item: `yes`, or in a replay what was chosen then."""
+        """The one choice that timing makes about an item: `yes`, or in a replay what was chosen then."""
         run, key = self._run, f"{self.name}/choice"
         if run.script:
             return run.script.choice(key, seq) is not None

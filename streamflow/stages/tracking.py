@@ -10,7 +10,7 @@ import anyio
 from streamflow.core.clock import current_clock
 from streamflow.core.cores import cores
 from streamflow.core.errors import OptionError
-from streamflow.core.packet import SKIP, Gap, Packet
+from streamflow.core.packet import EPSILON, SKIP, Gap, Packet
 from streamflow.core.threads import Crew
 from streamflow.graph.stage import stage
 from streamflow.graph.stream import Node, check_number
@@ -33,8 +33,8 @@ class Follow:
     and once `latest()` has expired. A box that the detector misses stays for up to 0.6 s, and a second,
     weaker box on one object is left out.
 
-    When a live run's flow takes longer than a frame, the next frame's boxes move by their speed alone, so
-    that the picture keeps its rate. The report counts those frames as `guessed`.
+    When a live run's flow takes longer than a frame, the next frame's boxes move by their speed alone,
+    unless it brings a new result. So the picture keeps its rate. The report counts such frames as `guessed`.
     """
 
     def __init__(self) -> None:
@@ -44,9 +44,10 @@ class Follow:
         self._guessed = 0
 
     async def __aenter__(self) -> Self:
-        crew = partial(Crew, "follow", max(1, cores() // 2))
+        new_crew = partial(Crew, "follow", max(1, cores() // 2))
         async with AsyncExitStack() as stack:
-            self._worker = (await stack.enter_async_context(self._run.share("follow", crew))).assign()
+            crew = await stack.enter_async_context(self._run.share("follow", new_crew))
+            self._worker = stack.enter_context(crew.assign())
             self._follower = await self._worker.call(_follower)
             self._stack = stack.pop_all()
         return self
@@ -56,14 +57,15 @@ class Follow:
             await self._stack.aclose()
 
     async def __call__(self, frame: Packet[Frame], found: Packet[Detections] | None) -> Detections:
-        behind, self._busy_until = frame.time < self._busy_until, -inf
-        if self._run.live and found is not None and self._run.decide(frame.seq, behind):
+        behind, self._busy_until = frame.time + EPSILON < self._busy_until, -inf
+        no_news = found is not None and self._follower.knows(found)
+        if self._run.live and no_news and self._run.decide(frame.seq, behind):
             self._guessed += 1
             self._run.note(guessed=self._guessed)
             return self._follower.guessed(frame.value, frame.time)
         start = self._now()
         shown = await self._worker.call(self._step, frame, found)
-        self._busy_until = frame.time + self._now() - start
+        self._busy_until = frame.time + (self._now() - start)
         return shown
 
     def _step(self, frame: Packet[Frame], found: Packet[Detections] | None) -> Detections:

@@ -64,12 +64,16 @@ class Follower:
             self._tracker.forget()
             self._trail = self._trail[:, :0]
         self._advance(_Moment(time, (frame.width, frame.height), small_grey(frame, _PIXELS)))
-        last = self._result
-        if result is not None and (last is None or (last.seq, last.time) != (result.seq, result.time)):
+        if result is not None and not self.knows(result):
             self._result = result
             self._correct(result.value, result.time)
         if self._result is not None and self._tracker.tracks["misses"][self._believed()].any():
             self._let_go(self._result.time)
+
+    def knows(self, result: Packet[Detections]) -> bool:
+        """Whether a step has taken in this result."""
+        last = self._result
+        return last is not None and (last.seq, last.time) == (result.seq, result.time)
 
     def shown(self) -> Detections:
         """The objects on the present frame. With no result to go on there are none, and `age` is infinite."""

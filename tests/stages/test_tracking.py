@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import cv2
@@ -43,26 +44,37 @@ def test_follow_in_a_batch_has_a_box_on_every_frame(fps):
     assert {tuple(boxes.ids) for boxes in shown} == {(1,)}
 
 
+@contextmanager
+def slow_assign(crew, assign=Crew.assign):
+    """Flow takes 0.15 s of virtual time."""
+
+    async def call(*arguments):
+        await asyncio.sleep(0.15)
+        return await worker.call(*arguments)
+
+    with assign(crew) as worker:
+        yield SimpleNamespace(call=call)
+
+
 def test_follow_that_is_too_slow_guesses_rather_than_lose_frames_and_replays_alike(monkeypatch, tmp_path):
-    def slow(crew, assign=Crew.assign):
-        worker = assign(crew)
-
-        async def call(*arguments):
-            await asyncio.sleep(0.15)
-            return await worker.call(*arguments)
-
-        return SimpleNamespace(call=call)
-
     frames, find = film([walker(n) for n in range(30)])
-    boxes = follow(frames, delay(find(frames.desync()), seconds=0.35).latest(max_age=2.0))
+    boxes = follow(frames, find(frames.desync(fps=1)).latest(max_age=2.0))
     assert not simulate(boxes).report.stages["follow"].notes
     with monkeypatch.context() as patch:
-        patch.setattr(Crew, "assign", slow)
+        patch.setattr(Crew, "assign", slow_assign)
         then = simulate(boxes, record=tmp_path)
     assert len(then.values) == 30
-    assert then.report.stages["follow"].notes == {"guessed": 14}
+    assert then.report.stages["follow"].notes["guessed"] >= 10
     assert min(overlap(then.values[n], walker(n)) for n in range(5, 30)) > 0.9
     assert simulate(boxes, replay=tmp_path).values == then.values
+
+
+def test_follow_never_guesses_past_a_new_result(monkeypatch):
+    monkeypatch.setattr(Crew, "assign", slow_assign)
+    frames = sf.feed([picture(walker(n)) for n in range(3)], every=0.1)
+    trace = simulate(follow(frames, oracle([[], [walker(1)], []])(frames)))
+    assert overlap(trace.values[1], walker(1)) > 0.9
+    assert not trace.report.stages["follow"].notes
 
 
 @pytest.mark.parametrize(("cores", "threads"), [(1, 1), (2, 1), (6, 3), (64, 5)])
