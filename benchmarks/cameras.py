@@ -97,7 +97,8 @@ def ours(
             cpu = (sum(process.cpu_times()[:2]) - before) / (seconds * 0.45)
             megabytes = process.memory_info().rss / 1e6
             copies = json.loads(process.communicate()[0])["copies"]
-        scores = [_score(Path(folder, f"{name}.jsonl")) for name in names]
+        truth = [boxes for _, boxes in footage.true_tracks()]
+        scores = [_score(Path(folder, f"{name}.jsonl"), truth) for name in names]
     return Trial([copies[name]["report"] for name in names], scores, megabytes, cpu)
 
 
@@ -115,11 +116,9 @@ def on_each_core(count: int, seconds: float, fps: float) -> Trial:
     )
 
 
-def _score(path: Path) -> float:
-    truth, lines = footage.true_tracks(), [json.loads(line) for line in path.read_text().splitlines()]
-    return f1(
-        ([found["box"] for found in line["value"]] for line in lines), (truth[n["seq"]][1] for n in lines)
-    )
+def _score(path: Path, truth: list[Any]) -> float:
+    lines = [json.loads(line) for line in path.read_text().splitlines()]
+    return f1(([found["box"] for found in line["value"]] for line in lines), (truth[n["seq"]] for n in lines))
 
 
 def opencv_loop(stride: int, frames: int, start: Any = None) -> tuple[float, float]:

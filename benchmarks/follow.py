@@ -55,12 +55,8 @@ def fixed_camera() -> Iterator[Figure]:
         yield Figure(name, ours, peer="undelayed", theirs=undelayed, at_least=0.9)
         if seconds == 0.25:
             yield Figure(name, ours, at_least=0.66)
-            yield Figure(
-                name,
-                ours,
-                peer="holding",
-                theirs=f1(([] if n is None else results[n].boxes for n in held), truth),
-            )
+            holding = f1(([] if n is None else results[n].boxes for n in held), truth)
+            yield Figure(name, ours, peer="holding", theirs=holding)
 
 
 def perfectly_carried(found: np.ndarray, then: tuple, now: tuple) -> list[np.ndarray]:

@@ -75,10 +75,8 @@ class DecodedFrame(Frame):
         if not self._planar:
             return frozen(self._by_ffmpeg(width, height, "gray", dst_color_range=ColorRange.JPEG))
         luma = scale(_array(self.picture.planes[0]), *self._stored(width, height))
-        if not self._full:
-            luma = np.asarray(
-                cv2.addWeighted(luma, 255 / 219, luma, 0, -16 * 255 / 219)
-            )  # Quicker than a table.
+        if not self._full:  # Arithmetic is quicker than a table.
+            luma = np.asarray(cv2.addWeighted(luma, 255 / 219, luma, 0, -16 * 255 / 219))
         return frozen(self._upright(luma))
 
     def _stored(self, width: int, height: int) -> tuple[int, int]:

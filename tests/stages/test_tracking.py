@@ -64,7 +64,7 @@ def test_follow_that_is_too_slow_guesses_rather_than_lose_frames_and_replays_ali
         patch.setattr(Crew, "assign", slow_assign)
         then = simulate(boxes, record=tmp_path)
     assert len(then.values) == 30
-    assert then.report.stages["follow"].notes["guessed"] >= 10
+    assert then.report.stages["follow"].notes == {"guessed": 15}
     assert min(overlap(then.values[n], walker(n)) for n in range(5, 30)) > 0.9
     assert simulate(boxes, replay=tmp_path).values == then.values
 
